@@ -1,0 +1,1 @@
+"""The `dbqueue` command: a module for each subcommand."""

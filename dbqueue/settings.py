@@ -1,0 +1,254 @@
+"""The commands' settings. A flag beats the environment, which beats the settings file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
+
+from dbqueue.durations import DAY, parse_duration, seconds
+from dbqueue.errors import Error, SetupError, suggestion
+from dbqueue.urls import DatabaseName
+
+T = TypeVar("T")
+
+
+def _duration(value: Any) -> float:
+    return parse_duration(value) if isinstance(value, str) else seconds(value, "It")
+
+
+def _megabytes(value: object) -> int:
+    text = re.sub(r"(?<=[\d.])$", "MB", str(value))
+    text = re.sub(r"(?<=i)$", "B", text)  # Kubernetes writes 512Mi
+    if re.fullmatch(r"\d{1,12}(\.\d+)? *[kmgt]i?b?", text, re.IGNORECASE):
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    raise ValueError("Write a size like 512MB or 2GiB.")
+
+
+def _joined(value: object) -> object:
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return ",".join(value)
+    return value
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("It must be a number.")
+    return value
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+Text = Annotated[str, Field(min_length=1)]
+Whole = Annotated[int, BeforeValidator(_not_bool)]
+Count = Annotated[Whole, Field(ge=1, le=100_000)]
+Port = Annotated[Whole, Field(ge=0, le=65535)]
+Seconds = Annotated[float, BeforeValidator(_duration)]
+Interval = Annotated[Seconds, Field(gt=0)]
+Queues = Annotated[Text, BeforeValidator(_joined)]
+Lower = BeforeValidator(_lower)
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    """One [[workers]] table. What it leaves out comes from the other settings."""
+
+    queues: Queues | None = None
+    threads: Count | None = None
+    async_slots: Count | None = None
+    processes: Count | None = None
+    poll_interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """One [schedules.NAME] table."""
+
+    when: Text
+    job: Text
+    args: dict[str, Any] = field(default_factory=dict)
+    timezone: Text = "UTC"
+    catch_up: Annotated[Literal["latest", "all", "none"], Lower] = "latest"
+    overlap: bool = True
+    queue: Text | None = None
+    priority: Whole | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in seconds, and `max_memory` is in bytes."""
+
+    app: Text | None = None
+    database_url: Text | None = field(default=None, repr=False)
+    direct_url: Text | None = field(default=None, repr=False)
+    schema: Text | None = None
+
+    queues: Queues = "*"
+    threads: Count = 10
+    async_slots: Count = 100
+    processes: Count = 1
+    poll_interval: Interval = 1.0
+    burst: bool = False
+    shutdown_timeout: Seconds = 25.0
+    health_port: Port | None = None
+    health_host: Text = "0.0.0.0"
+    log_level: Annotated[Literal["debug", "info", "warning", "error", "critical"], Lower] = "info"
+    log_format: Annotated[Literal["text", "json"], Lower] = "text"
+    log_arguments: bool = False
+    max_jobs: Annotated[Whole, Field(ge=1)] | None = None
+    max_memory: Annotated[int, Field(gt=0), BeforeValidator(_megabytes)] | None = None
+    reload: bool = False
+    keep_finished: Seconds = 7 * DAY
+    keep_failed: Seconds | None = None
+
+    host: Text = "127.0.0.1"
+    port: Port = 8765
+    password: Text | None = field(default=None, repr=False)
+    read_only: bool = False
+
+    workers: tuple[PoolSettings, ...] = ()
+    schedules: Mapping[str, ScheduleSettings] = field(default_factory=dict)
+
+    # Where values came from. These are no settings themselves.
+    from_flags: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    from_environment: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+
+    def pools(self) -> list["Settings"]:
+        """The settings of each pool of processes that `dbqueue work` runs."""
+        overridden = self.from_flags | self.from_environment
+        if not self.workers or "queues" in overridden:
+            return [self]
+        pools = []
+        for pool in self.workers:
+            own = {k: v for k, v in vars(pool).items() if v is not None and k not in overridden}
+            pools.append(replace(self, workers=(), **own))
+        return pools
+
+    def resolve_database(self, declared: "DatabaseName | None" = None) -> DatabaseName:
+        """The database to use, given the one that the app declares."""
+        if declared is not None and "database_url" not in self.from_flags:
+            return declared
+        if self.database_url is None:
+            raise SetupError(
+                "No database is named. Set DATABASE_URL, pass --database-url, "
+                "or give one to dbqueue.App(...)."
+            )
+        return self.database_url
+
+
+_TABLES = ("workers", "schedules")
+_SECRET = ("database_url", "direct_url", "password")
+_KEYS = [f.name for f in fields(Settings) if f.name not in _TABLES and f.compare]
+
+
+def load_settings(flags: Mapping[str, object] = {}, config: Path | None = None) -> Settings:
+    """Reads `flags` (None means unset), the environment and the settings file."""
+    values = _from_file(config)
+    environment = _from_environment()
+    flagged = read_flags(flags)
+    return Settings(
+        **values | environment | flagged,
+        from_flags=frozenset(flagged),
+        from_environment=frozenset(environment),
+    )
+
+
+def read_flags(flags: Mapping[str, object]) -> dict[str, Any]:
+    """The flags that are set, checked and converted."""
+    values = {}
+    for key, value in flags.items():
+        if value is not None:
+            values |= _checked(Settings, {key: value}, "--" + key.replace("_", "-"))
+    return values
+
+
+def _from_environment() -> dict[str, Any]:
+    values = {}
+    names = [("database_url", "DATABASE_URL"), *((key, f"DBQUEUE_{key.upper()}") for key in _KEYS)]
+    for key, name in names:
+        text = os.environ.get(name, "")
+        # Kubernetes sets DBQUEUE_PORT=tcp://... in every pod beside a service named dbqueue.
+        if text.strip() and not (key.endswith("port") and text.startswith("tcp://")):
+            values |= _checked(Settings, {key: text}, name)
+    return values
+
+
+def _from_file(config: Path | None) -> dict[str, Any]:
+    usual = (Path(name) for name in ("dbqueue.toml", "pyproject.toml"))
+    path = config or next(filter(Path.is_file, usual), None)
+    if path is None:
+        return {}
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise SetupError(f"{path} is not in UTF-8. Save it with that encoding.") from None
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid TOML: {error}.") from None
+    if "tool" in table or path.name == "pyproject.toml":
+        table = _table(table.get("tool", {}), f"{path}, tool").get("dbqueue", {})
+    table = _table(table, str(path))
+    pools = table.pop("workers", [])
+    if not isinstance(pools, list):
+        raise SetupError(f"{path}: workers takes [[workers]] tables. For a count, set processes.")
+    schedules = table.pop("schedules", {})
+    if not isinstance(schedules, dict):
+        raise SetupError(f"{path}: write each schedule as a [schedules.NAME] table.")
+    return _checked(Settings, table, str(path)) | {
+        "workers": tuple(
+            _built(PoolSettings, pool, f"{path}, [[workers]] number {number}")
+            for number, pool in enumerate(pools, 1)
+        ),
+        "schedules": {
+            name: _built(ScheduleSettings, schedule, f"{path}, schedule {name!r}")
+            for name, schedule in schedules.items()
+        },
+    }
+
+
+def _table(table: object, where: str) -> dict[str, Any]:
+    """The table with its keys spelled as settings are: `Poll-Interval` is `poll_interval`."""
+    if not isinstance(table, dict):
+        raise SetupError(f"{where}: expected a table of settings.")
+    spelled = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name in spelled:
+            raise SetupError(f"{where}: {name!r} is set twice. Remove one.")
+        spelled[name] = value
+    return spelled
+
+
+def _built(kind: type[T], table: object, where: str) -> T:
+    return kind(**_checked(kind, _table(table, where), where))
+
+
+def _checked(kind: type[Any], table: Mapping[str, object], where: str) -> dict[str, Any]:
+    """The values of `table`, converted to the types of the dataclass `kind`."""
+    known = {each.name: each for each in fields(kind) if each.compare}
+    values = {}
+    for key, value in table.items():
+        if key not in known:
+            hint = suggestion(key, known) or f" The settings are: {', '.join(known)}."
+            raise SetupError(f"{where}: there is no setting {key!r}.{hint}")
+        if isinstance(value, str) and key != "password":
+            value = value.strip()
+        try:
+            values[key] = TypeAdapter(known[key].type).validate_python(value)
+        except ValidationError as error:
+            shown = "that value" if key in _SECRET else f"{value!r:.60}"
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ").removesuffix(".")
+            raise SetupError(f"{where}: {key} cannot be {shown}. {reason}.") from None
+        except Error as error:
+            raise SetupError(f"{where}: {key} cannot be {value!r:.60}. {error}") from None
+    for key, each in known.items():
+        if key not in values and each.default is MISSING and each.default_factory is MISSING:
+            raise SetupError(f"{where}: {key} is missing. Add it.")
+    return values

@@ -1,0 +1,88 @@
+"""Fixtures for the whole suite. Each test that asks for a database gets one of its own."""
+
+import os
+
+import psycopg
+import pytest
+from hypothesis import settings
+from sqlalchemy import create_engine, make_url
+
+from dbqueue import migrate
+from dbqueue.store.scratch import scratch_database
+from dbqueue.testing.postgres import embedded_postgres
+from tests.support import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server_url():
+    if named := os.environ.get("DBQUEUE_TEST_DATABASE_URL"):
+        yield named
+    else:
+        with embedded_postgres({"fsync": "off", "max_connections": "300"}) as url:
+            yield url
+
+
+@pytest.fixture(scope="session")
+def template_url(server_url):
+    with scratch_database(server_url) as url:
+        migrate.apply(url)
+        yield url
+
+
+@pytest.fixture
+def empty_url(server_url):
+    with scratch_database(server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def url(server_url, template_url):
+    """A migrated database."""
+    with scratch_database(server_url, template_url) as url:
+        yield url
+
+
+@pytest.fixture
+def engine(url):
+    engine = create_engine(make_url(url).set(drivername="postgresql+psycopg"))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def sql(url):
+    """sql(statement, parameters=None) commits at once, and returns the rows as tuples."""
+
+    def run(statement, parameters=None):
+        # A connection for each call, so that tests may end every backend or share it in threads.
+        with psycopg.connect(url, autocommit=True) as connection:
+            cursor = connection.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path, url):
+    project = Project(tmp_path, url)
+    yield project
+    project.close()
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_the_environment(monkeypatch):
+    for name in list(os.environ):
+        ours = name.startswith("DBQUEUE_") and not name.startswith("DBQUEUE_TEST_")
+        if ours or name == "DATABASE_URL":
+            monkeypatch.delenv(name)
+
+
+def pytest_sessionfinish(session):
+    """In CI a skipped test fails the run: it would hide a missing program."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nWith CI=true no test may be skipped.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
