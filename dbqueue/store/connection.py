@@ -1,0 +1,88 @@
+"""dbqueue's own connections: opened on demand, and safe behind a pooler in transaction mode."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import psycopg
+from psycopg import sql as compose
+
+from dbqueue.store.database import Database, Rows, for_psycopg, qualify
+
+# Sent with every statement, because a pooler keeps no session state. The store's functions
+# rely on a fresh snapshot for each of their statements, whatever the server's default.
+PRELUDE = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+
+
+class Connection(Database):
+    """Commits each statement by itself, outside `atomic`. For one thread at a time."""
+
+    __slots__ = ("_connection", "_conninfo", "_cursor", "_label")
+
+    def __init__(self, conninfo: str, schema: str, label: str = "dbqueue") -> None:
+        self.schema = schema
+        self._conninfo = conninfo
+        self._label = label
+        self._connection: psycopg.Connection[Any] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def rows(self, sql: str, /, **params: object) -> Rows:
+        return self.results(sql, **params)[-1]
+
+    def results(self, sql: str, /, **params: object) -> list[Rows]:
+        """Run several statements in one round trip and one transaction; the rows of each."""
+        connection = self.open()
+        cursor = self._cursor
+        try:
+            cursor.execute(PRELUDE + for_psycopg(sql, self.schema), params)
+        except psycopg.Error as error:
+            # A server that turned read-only may no longer be the primary: look it up afresh.
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) or connection.broken:
+                self.close()
+            raise
+        results: list[Rows] = []
+        while cursor.nextset():
+            results.append(cursor.fetchall() if cursor.rownumber is not None else [])
+        return results
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        with self.open().transaction():
+            yield
+
+    def open(self) -> psycopg.Connection[Any]:
+        if self._connection is None or self._connection.closed:
+            self._connection = psycopg.connect(
+                self._conninfo,
+                autocommit=True,
+                application_name=self._label,
+                prepare_threshold=None,
+            )
+            self._cursor = psycopg.ClientCursor(self._connection)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def is_pooled(self) -> bool:
+        """Whether a pooler stands in between: it gives its clients process ids of its own."""
+        return bool(self.value("SELECT pg_backend_pid()") != self.open().info.backend_pid)
+
+    def listen(self, table: str) -> None:
+        channel = qualify(f"dbqueue.{table}", self.schema)
+        self.open().execute(compose.SQL("LISTEN {}").format(compose.Identifier(channel)))
+
+    def notify(self, table: str, payload: str) -> None:
+        self.rows(f"SELECT pg_notify('dbqueue.{table}', :payload)", payload=payload)
+
+
+def new_id() -> int:
+    """An id that needs no database. It fits a JSON number, and leaves room to count upwards."""
+    return random.SystemRandom().getrandbits(52)
