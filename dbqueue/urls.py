@@ -11,11 +11,11 @@ from urllib.parse import quote, unquote, unquote_plus, urlencode
 
 from psycopg import ProgrammingError, pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from sqlalchemy import URL, Engine
 
 from dbqueue.errors import SetupError, WrongType, suggestion
 
 if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 DatabaseName: TypeAlias = "str | URL | Engine | AsyncEngine"
@@ -49,9 +49,10 @@ _LONGEST = 10_000
 _EXAMPLE = "postgresql://user:password@host:5432/database"
 
 # The password is greedy, so that one pasted without escapes may hold @, /, ? and #.
-_LOGIN = r"(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?"
-_WITH_DATABASE = re.compile(rf"{_LOGIN}(?P<hosts>[^/@]*)/(?P<dbname>[^/]*)/?", re.DOTALL)
-_WITHOUT_DATABASE = re.compile(rf"{_LOGIN}(?P<hosts>[^/@]*)", re.DOTALL)
+_LOGIN = r"(?P<user>[^:/]*)(?::(?P<password>.*))?@"
+_HOSTS = r"(?P<hosts>[^/@]*)"
+_NAME = r"/(?P<dbname>[^/]*)/?"
+_ADDRESSES = (_LOGIN + _HOSTS + _NAME, _LOGIN + _HOSTS, _HOSTS + _NAME, _HOSTS)
 
 
 def conninfo(database: DatabaseName) -> str:
@@ -84,18 +85,11 @@ def with_database(server: DatabaseName, name: str) -> str:
 
 def parameters(database: DatabaseName) -> dict[str, str]:
     """The libpq parameters that `database` states, without dbqueue's defaults."""
-    url = getattr(database, "url", database)
-    if isinstance(url, URL):
-        _require_postgres(url.drivername)
-        given = {"user": url.username, "password": url.password, "dbname": url.database}
-        given |= {"host": url.host, "port": str(url.port or "")}
-        query = [(key, each) for key, values in url.normalized_query.items() for each in values]
-        return _merged(given, query)
-    if not isinstance(url, str):
-        raise WrongType(f"The database must be a URL or an Engine, not {type(url).__name__}.")
-    if len(url) > _LONGEST or "\0" in unquote(url):
+    if not isinstance(database, str):
+        return _from_sqlalchemy(getattr(database, "url", database))
+    if len(database) > _LONGEST or "\0" in unquote(database):
         raise SetupError(f"The database URL holds a NUL or is over {_LONGEST} characters long.")
-    text = url.removeprefix("\ufeff").strip()
+    text = database.removeprefix("\ufeff").strip()
     if text[:1] in ("'", '"') and text.endswith(text[0]):  # as an env file can leave them
         text = text[1:-1]
     if scheme := re.match(r"([\w+:]+)://", text):
@@ -108,10 +102,24 @@ def parameters(database: DatabaseName) -> dict[str, str]:
     raise _unreadable()
 
 
+def _from_sqlalchemy(url: object) -> dict[str, str]:
+    from sqlalchemy import URL  # the supervisor's process has only strings, and never loads it
+
+    if not isinstance(url, URL):
+        raise WrongType(f"The database must be a URL or an Engine, not {type(url).__name__}.")
+    _require_postgres(url.drivername)
+    given = {"user": url.username, "password": url.password, "dbname": url.database}
+    given |= {"host": url.host, "port": str(url.port or "")}
+    query = [(key, each) for key, values in url.normalized_query.items() for each in values]
+    return _merged(given, query)
+
+
 def _from_url(scheme: str, rest: str) -> dict[str, str]:
     _require_postgres(scheme)
     address, *tail = re.split(r"\?(?=\w+=|$)", rest, maxsplit=1)
-    match = _WITH_DATABASE.fullmatch(address) or _WITHOUT_DATABASE.fullmatch(address)
+    match = next(
+        filter(None, (re.fullmatch(form, address, re.DOTALL) for form in _ADDRESSES)), None
+    )
     if match is None:
         raise _unreadable()
     given: dict[str, str | None] = {k: unquote(v) for k, v in match.groupdict("").items()}

@@ -9,12 +9,13 @@ from sqlalchemy.schema import CreateSchema
 from dbqueue.errors import SetupError
 from dbqueue.migrate import scripts
 from dbqueue.settings import Settings, load_settings
+from dbqueue.store.database import DEFAULT_SCHEMA
 from dbqueue.store.version import version_table
 from dbqueue.urls import conninfo
 
 
 def migrate(settings: Settings) -> None:
-    schema = context.config.attributes["schema"] = settings.schema or "dbqueue"
+    schema = context.config.attributes["schema"] = settings.schema or DEFAULT_SCHEMA
     table = version_table(schema)
     if context.is_offline_mode():
         context.configure(

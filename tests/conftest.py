@@ -60,7 +60,7 @@ def sql(url):
         # A connection for each call, so that tests may end every backend or share it in threads.
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     return run
 

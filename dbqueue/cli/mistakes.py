@@ -5,7 +5,6 @@ from traceback import walk_tb
 
 import psycopg
 from psycopg import errors
-from sqlalchemy.exc import DBAPIError
 
 from dbqueue.errors import Error
 
@@ -23,7 +22,7 @@ def explain(error: Exception) -> str | None:
         return None
     if isinstance(error, Error):
         return str(error)
-    cause = error.orig if isinstance(error, DBAPIError) else error
+    cause = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's errors
     if not isinstance(cause, psycopg.Error):
         return None
     said = (cause.diag.message_primary or str(cause)).partition("\n")[0].strip().removesuffix(".")

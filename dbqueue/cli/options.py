@@ -4,15 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from dbqueue.app import App
 from dbqueue.errors import SetupError
-from dbqueue.loading import load_app
 from dbqueue.settings import Settings, load_settings, read_flags
+from dbqueue.store.database import DEFAULT_SCHEMA, check_schema
 from dbqueue.urls import conninfo
+
+if TYPE_CHECKING:
+    from dbqueue.app import App
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +44,9 @@ class Target:
     settings: Settings
 
     @cached_property
-    def app(self) -> App | None:
+    def app(self) -> "App | None":
+        from dbqueue.loading import load_app  # brings SQLAlchemy, which the supervisor goes without
+
         return load_app(self.settings.app) if self.settings.app else None
 
     @cached_property
@@ -53,7 +57,8 @@ class Target:
 
     @cached_property
     def schema(self) -> str:
-        return self.settings.schema or (self.app.schema if self.app else "dbqueue")
+        named = self.settings.schema or (self.app.schema if self.app else DEFAULT_SCHEMA)
+        return check_schema(named)
 
 
 def target(flags: Mapping[str, Any]) -> Target:

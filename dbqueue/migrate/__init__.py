@@ -1,46 +1,54 @@
 """Creates and upgrades dbqueue's schema: by itself, or as a step of the host's Alembic history."""
 
-import psycopg
+from psycopg import IsolationLevel
 
 from dbqueue.errors import SetupError
 from dbqueue.migrate import scripts
-from dbqueue.store.version import REVISIONS, current_revision, require_revision
+from dbqueue.store.connection import Connection
+from dbqueue.store.database import DEFAULT_SCHEMA
+from dbqueue.store.version import REVISIONS, current_revision, require_schema
 from dbqueue.urls import DatabaseName, conninfo
 
 __all__ = ["apply", "check", "downgrade", "sql", "upgrade"]
 
 
-def apply(database: DatabaseName, schema: str = "dbqueue") -> bool:
+def apply(database: DatabaseName, schema: str = DEFAULT_SCHEMA) -> bool:
     """Brings the schema up to date, and tells whether it was behind. Several at once are safe."""
-    with psycopg.connect(conninfo(database), prepare_threshold=None) as connection:
+    wait_for_turn, *steps = scripts.upgrade_to(REVISIONS[-1], schema)
+    with Connection(conninfo(database), schema, "dbqueue migrate") as db:
+        connection = db.open()
         # Whoever waited for its turn has to see what the one before it committed.
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        wait_for_turn, *steps = scripts.upgrade_to(REVISIONS[-1], schema)
-        connection.execute(wait_for_turn.encode())
-        before = current_revision(connection, schema)
-        for step in steps:
-            connection.execute(step.encode())
-        return current_revision(connection, schema) != before
+        connection.isolation_level = IsolationLevel.READ_COMMITTED
+        with db.atomic():
+            connection.execute(wait_for_turn)
+            before = current_revision(db)
+            for step in steps:
+                connection.execute(step)
+            return current_revision(db) != before
 
 
-def check(database: DatabaseName, schema: str = "dbqueue") -> None:
+def check(database: DatabaseName, schema: str = DEFAULT_SCHEMA) -> None:
     """Raises a SetupError if the schema is missing or behind. Changes nothing."""
-    with psycopg.connect(conninfo(database), autocommit=True) as connection:
-        require_revision(current_revision(connection, schema), schema)
+    with Connection(conninfo(database), schema, "dbqueue migrate") as db:
+        require_schema(db)
 
 
-def sql(schema: str = "dbqueue") -> str:
+def sql(schema: str = DEFAULT_SCHEMA) -> str:
     """A script that does what `apply` does, from any earlier revision."""
-    statements = ["BEGIN", *scripts.upgrade_to(REVISIONS[-1], schema), "COMMIT"]
+    statements = [
+        "BEGIN ISOLATION LEVEL READ COMMITTED",
+        *scripts.upgrade_to(REVISIONS[-1], schema),
+        "COMMIT",
+    ]
     return ";\n\n".join(statements) + ";\n"
 
 
-def upgrade(revision: str, schema: str = "dbqueue") -> None:
+def upgrade(revision: str, schema: str = DEFAULT_SCHEMA) -> None:
     """In the host's Alembic revision: brings dbqueue's schema up to `revision`."""
     run_in_alembic(*scripts.upgrade_to(revision, schema))
 
 
-def downgrade(revision: str, schema: str = "dbqueue") -> None:
+def downgrade(revision: str, schema: str = DEFAULT_SCHEMA) -> None:
     """In the host's Alembic revision: undoes `revision`. Undoing "0001" drops every job."""
     run_in_alembic(*scripts.downgrade_from(revision, schema))
 

@@ -1,6 +1,6 @@
 """An Alembic plugin that keeps the host's `--autogenerate` from dropping dbqueue's tables.
 
-Alembic imports this while it is itself being imported, so only `alembic.util` is ready.
+Alembic imports this while it is itself being imported, so Alembic's names are imported late.
 """
 
 from typing import TYPE_CHECKING, Any

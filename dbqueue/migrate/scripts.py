@@ -10,7 +10,7 @@ from pathlib import Path
 from psycopg.sql import Identifier, Literal
 
 from dbqueue.errors import WrongValue
-from dbqueue.store.database import qualify
+from dbqueue.store.database import check_schema, qualify
 from dbqueue.store.version import REVISIONS, version_table
 
 _PACKAGE = Path(__file__).parent.parent
@@ -70,7 +70,7 @@ def _step(files: list[Path], schema: str) -> str:
 def _filled(template: str, schema: str, **parts: str) -> str:
     text = (FOLDER / "sql" / "blocks" / f"{template}.sql").read_text(encoding="utf-8")
     return text.strip().format(
-        schema=Identifier(schema).as_string(),
+        schema=Identifier(check_schema(schema)).as_string(),
         schema_name=_literal(schema),
         versions=Identifier(schema, version_table(schema)).as_string(),
         versions_name=_literal(version_table(schema)),

@@ -1,13 +1,13 @@
 """Which revision of dbqueue's schema a database has."""
 
 from collections.abc import Collection
-from typing import Any
-
-import psycopg
-from psycopg.sql import SQL, Identifier
-from sqlalchemy import Connection
+from typing import TYPE_CHECKING
 
 from dbqueue.errors import SetupError
+from dbqueue.store.database import DEFAULT_SCHEMA, Database
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 # Four digits, so that revisions compare as text. The last is the one that this release needs.
 REVISIONS = ("0001",)
@@ -15,29 +15,31 @@ REVISIONS = ("0001",)
 
 def version_table(schema: str) -> str:
     """Any schema but ours may be shared with the host, and hold the host's `alembic_version`."""
-    return "alembic_version" if schema == "dbqueue" else "dbqueue_version"
+    return "alembic_version" if schema == DEFAULT_SCHEMA else "dbqueue_version"
 
 
-def current_revision(connection: psycopg.Connection[Any], schema: str) -> str | None:
-    table = version_table(schema)
-    cursor = connection.cursor(row_factory=psycopg.rows.scalar_row)
-    exists = "SELECT true FROM pg_tables WHERE schemaname = %s AND tablename = %s"
-    if not cursor.execute(exists, (schema, table), prepare=False).fetchone():
+def current_revision(db: Database) -> str | None:
+    table = version_table(db.schema)
+    # Asked first, because selecting from a missing table would abort the caller's transaction.
+    exists = "SELECT true FROM pg_tables WHERE schemaname = :schema AND tablename = :table"
+    if not db.value(exists, schema=db.schema, table=table):
         return None
-    latest = SQL("SELECT max(version_num) FROM {}").format(Identifier(schema, table))
-    revision: str | None = cursor.execute(latest, prepare=False).fetchone()
+    revision: str | None = db.value(f"SELECT max(version_num) FROM dbqueue.{table}")
     return revision
 
 
-def require_revision(revision: str | None, schema: str) -> None:
+def require_schema(db: Database) -> None:
     """A newer revision passes: a release's schema works with the previous release's workers."""
+    revision = current_revision(db)
     if revision is None or revision < REVISIONS[-1]:
         state = f"is at revision {revision}, not {REVISIONS[-1]}" if revision else "is not set up"
-        flag = "" if schema == "dbqueue" else f" --schema {schema}"
-        raise SetupError(f"The schema {schema!r} {state}. Run `dbqueue migrate{flag}`.")
+        flag = "" if db.schema == DEFAULT_SCHEMA else f" --schema {db.schema}"
+        raise SetupError(f"The schema {db.schema!r} {state}. Run `dbqueue migrate{flag}`.")
 
 
-def installed_tables(connection: Connection, names: Collection[str]) -> set[tuple[str | None, str]]:
+def installed_tables(
+    connection: "Connection", names: Collection[str]
+) -> set[tuple[str | None, str]]:
     """(schema, name) of our version tables, and of the tables among `names` that lie beside one.
 
     A table that the search path finds is also listed under the schema None.
