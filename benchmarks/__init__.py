@@ -1,0 +1,1 @@
+"""dbqueue measured beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""The other queues: one adapter each, run in an environment of their own."""

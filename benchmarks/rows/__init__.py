@@ -1,0 +1,10 @@
+"""Every row that the benchmark can print, in groups."""
+
+from benchmarks.rows import bad_days, basics, features, outside, wide
+
+GROUPS = {
+    "main": [*basics.ROWS, *bad_days.ROWS, *features.ROWS],
+    "peers": outside.PEERS,
+    "wide": wide.ROWS,
+    "soak": outside.SOAK,
+}
