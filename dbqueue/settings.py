@@ -1,58 +1,35 @@
 """The commands' settings. A flag beats the environment, which beats the settings file."""
 
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
-
-from dbqueue.durations import DAY, parse_duration, seconds
+from dbqueue.durations import DAY
 from dbqueue.errors import Error, SetupError, suggestion
+from dbqueue.setting_types import (
+    Arguments,
+    CatchUp,
+    Count,
+    Interval,
+    LogFormat,
+    LogLevel,
+    Port,
+    Priority,
+    Queues,
+    Seconds,
+    Secret,
+    Size,
+    Switch,
+    Text,
+    Total,
+    read_as,
+)
 from dbqueue.urls import DatabaseName
 
 T = TypeVar("T")
-
-
-def _duration(value: Any) -> float:
-    return parse_duration(value) if isinstance(value, str) else seconds(value, "It")
-
-
-def _megabytes(value: object) -> int:
-    text = re.sub(r"(?<=[\d.])$", "MB", str(value))
-    text = re.sub(r"(?<=i)$", "B", text)  # Kubernetes writes 512Mi
-    if re.fullmatch(r"\d{1,12}(\.\d+)? *[kmgt]i?b?", text, re.IGNORECASE):
-        return int(TypeAdapter(ByteSize).validate_python(text))
-    raise ValueError("Write a size like 512MB or 2GiB.")
-
-
-def _joined(value: object) -> object:
-    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
-        return ",".join(value)
-    return value
-
-
-def _not_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("It must be a number.")
-    return value
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-Text = Annotated[str, Field(min_length=1)]
-Whole = Annotated[int, BeforeValidator(_not_bool)]
-Count = Annotated[Whole, Field(ge=1, le=100_000)]
-Port = Annotated[Whole, Field(ge=0, le=65535)]
-Seconds = Annotated[float, BeforeValidator(_duration)]
-Interval = Annotated[Seconds, Field(gt=0)]
-Queues = Annotated[Text, BeforeValidator(_joined)]
-Lower = BeforeValidator(_lower)
 
 
 @dataclass(frozen=True)
@@ -72,12 +49,12 @@ class ScheduleSettings:
 
     when: Text
     job: Text
-    args: dict[str, Any] = field(default_factory=dict)
+    args: Arguments = field(default_factory=dict)
     timezone: Text = "UTC"
-    catch_up: Annotated[Literal["latest", "all", "none"], Lower] = "latest"
-    overlap: bool = True
+    catch_up: CatchUp = "latest"
+    overlap: Switch = True
     queue: Text | None = None
-    priority: Whole | None = None
+    priority: Priority | None = None
 
 
 @dataclass(frozen=True)
@@ -94,23 +71,23 @@ class Settings:
     async_slots: Count = 100
     processes: Count = 1
     poll_interval: Interval = 1.0
-    burst: bool = False
+    burst: Switch = False
     shutdown_timeout: Seconds = 25.0
     health_port: Port | None = None
     health_host: Text = "0.0.0.0"
-    log_level: Annotated[Literal["debug", "info", "warning", "error", "critical"], Lower] = "info"
-    log_format: Annotated[Literal["text", "json"], Lower] = "text"
-    log_arguments: bool = False
-    max_jobs: Annotated[Whole, Field(ge=1)] | None = None
-    max_memory: Annotated[int, Field(gt=0), BeforeValidator(_megabytes)] | None = None
-    reload: bool = False
+    log_level: LogLevel = "info"
+    log_format: LogFormat = "text"
+    log_arguments: Switch = False
+    max_jobs: Total | None = None
+    max_memory: Size | None = None
+    reload: Switch = False
     keep_finished: Seconds = 7 * DAY
     keep_failed: Seconds | None = None
 
     host: Text = "127.0.0.1"
     port: Port = 8765
-    password: Text | None = field(default=None, repr=False)
-    read_only: bool = False
+    password: Secret | None = field(default=None, repr=False)
+    read_only: Switch = False
 
     workers: tuple[PoolSettings, ...] = ()
     schedules: Mapping[str, ScheduleSettings] = field(default_factory=dict)
@@ -161,7 +138,7 @@ def load_settings(flags: Mapping[str, object] = {}, config: Path | None = None) 
 
 def read_flags(flags: Mapping[str, object]) -> dict[str, Any]:
     """The flags that are set, checked and converted."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in flags.items():
         if value is not None:
             values |= _checked(Settings, {key: value}, "--" + key.replace("_", "-"))
@@ -169,7 +146,7 @@ def read_flags(flags: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _from_environment() -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     names = [("database_url", "DATABASE_URL"), *((key, f"DBQUEUE_{key.upper()}") for key in _KEYS)]
     for key, name in names:
         text = os.environ.get(name, "")
@@ -233,21 +210,16 @@ def _built(kind: type[T], table: object, where: str) -> T:
 def _checked(kind: type[Any], table: Mapping[str, object], where: str) -> dict[str, Any]:
     """The values of `table`, converted to the types of the dataclass `kind`."""
     known = {each.name: each for each in fields(kind) if each.compare}
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in table.items():
         if key not in known:
             hint = suggestion(key, known) or f" The settings are: {', '.join(known)}."
             raise SetupError(f"{where}: there is no setting {key!r}.{hint}")
-        if isinstance(value, str) and key != "password":
-            value = value.strip()
         try:
-            values[key] = TypeAdapter(known[key].type).validate_python(value)
-        except ValidationError as error:
-            shown = "that value" if key in _SECRET else f"{value!r:.60}"
-            reason = error.errors()[0]["msg"].removeprefix("Value error, ").removesuffix(".")
-            raise SetupError(f"{where}: {key} cannot be {shown}. {reason}.") from None
+            values[key] = read_as(known[key].type, value)
         except Error as error:
-            raise SetupError(f"{where}: {key} cannot be {value!r:.60}. {error}") from None
+            shown = "that value" if key in _SECRET else f"{value!r:.60}"
+            raise SetupError(f"{where}: {key} cannot be {shown}. {error}") from None
     for key, each in known.items():
         if key not in values and each.default is MISSING and each.default_factory is MISSING:
             raise SetupError(f"{where}: {key} is missing. Add it.")
