@@ -1,8 +1,12 @@
 """Every exception that dbqueue raises, and the two that a job raises to steer it."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dbqueue.records import JobRecord
 
 
 class Error(Exception):
@@ -29,8 +33,8 @@ class RowGone(Error):
     """The row of a model argument no longer exists."""
 
 
-class Timeout(Error):
-    """An attempt ran past its job's `timeout`."""
+class Timeout(Error, TimeoutError):
+    """An attempt ran past its job's `timeout`, or a wait past its own."""
 
 
 class Crashed(Error):
@@ -42,7 +46,13 @@ class NotOwned(Error):
 
 
 class JobFailed(Error):
-    """The awaited job failed, or was discarded or cancelled."""
+    """The awaited job failed, or was discarded or cancelled. `job` is its record."""
+
+    def __init__(self, job: "JobRecord") -> None:
+        ending = "failed" if job.state == "failed" else f"was {job.state}"
+        cause = f": {job.errors[-1].type}: {job.errors[-1].message}" if job.errors else "."
+        super().__init__(f"Job {job.id} ({job.name}) {ending}{cause}")
+        self.job = job
 
 
 class JobNotFound(Error):

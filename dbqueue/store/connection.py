@@ -1,8 +1,10 @@
 """dbqueue's own connections: opened on demand, and safe behind a pooler in transaction mode."""
 
 import random
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import psycopg
@@ -18,12 +20,13 @@ PRELUDE = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
 class Connection(Database):
     """Commits each statement by itself, outside `atomic`. For one thread at a time."""
 
-    __slots__ = ("_connection", "_conninfo", "_cursor", "_label")
+    __slots__ = ("_connection", "_conninfo", "_cursor", "_label", "busy_since")
 
     def __init__(self, conninfo: str, schema: str, label: str = "dbqueue") -> None:
         self.schema = schema
         self._conninfo = conninfo
         self._label = label
+        self.busy_since: float | None = None
         self._connection: psycopg.Connection[Any] | None = None
 
     def __enter__(self) -> Self:
@@ -39,6 +42,7 @@ class Connection(Database):
         """Run several statements in one round trip and one transaction; the rows of each."""
         connection = self.open()
         cursor = self._cursor
+        self.busy_since = time.monotonic()
         try:
             cursor.execute(PRELUDE + for_psycopg(sql, self.schema), params)
         except psycopg.Error as error:
@@ -46,6 +50,8 @@ class Connection(Database):
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) or connection.broken:
                 self.close()
             raise
+        finally:
+            self.busy_since = None
         results: list[Rows] = []
         while cursor.nextset():
             results.append(cursor.fetchall() if cursor.rownumber is not None else [])
@@ -55,6 +61,10 @@ class Connection(Database):
     def atomic(self) -> Iterator[None]:
         with self.open().transaction():
             yield
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None and not self._connection.closed
 
     def open(self) -> psycopg.Connection[Any]:
         if self._connection is None or self._connection.closed:
@@ -71,6 +81,11 @@ class Connection(Database):
         if self._connection is not None:
             self._connection.close()
 
+    def sever(self) -> None:
+        """From another thread: make a statement that hangs fail."""
+        if self._connection is not None:
+            sever(self._connection)
+
     def is_pooled(self) -> bool:
         """Whether a pooler stands in between: it gives its clients process ids of its own."""
         return bool(self.value("SELECT pg_backend_pid()") != self.open().info.backend_pid)
@@ -81,6 +96,12 @@ class Connection(Database):
 
     def notify(self, table: str, payload: str) -> None:
         self.rows(f"SELECT pg_notify('dbqueue.{table}', :payload)", payload=payload)
+
+
+def sever(connection: Any) -> None:
+    """Shut the socket of a driver's connection that another thread is using."""
+    with suppress(Exception), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 def new_id() -> int:

@@ -27,7 +27,11 @@ class Database(ABC):
 
     @abstractmethod
     def rows(self, sql: str, /, **params: object) -> Rows:
-        """Run one statement and return its rows, if it has any."""
+        """Run one statement that returns rows."""
+
+    def execute(self, sql: str, /, **params: object) -> None:
+        """Run one statement that returns none."""
+        self.rows(sql, **params)
 
     @abstractmethod
     def atomic(self) -> AbstractContextManager[object]:

@@ -9,8 +9,9 @@ DROP FUNCTION
     dbqueue.save_if_owned, dbqueue.release_jobs, dbqueue.remove_worker,
     dbqueue.rescue_from_silent_workers, dbqueue.room, dbqueue.line, dbqueue.admit_if_owned,
     dbqueue.advance_line, dbqueue.advance_lines, dbqueue.announce_ends,
-    dbqueue.resolve_dependencies, dbqueue.batch_members, dbqueue.settle_batch,
-    dbqueue.prune_history, dbqueue.prune_failed, dbqueue.merge_receipts, dbqueue.prune_leftovers;
+    dbqueue.resolve_dependencies, dbqueue.batch_members, dbqueue.settle_batch, dbqueue.cancel_jobs,
+    dbqueue.delete_jobs, dbqueue.retry_jobs, dbqueue.prune_history, dbqueue.prune_failed,
+    dbqueue.merge_receipts, dbqueue.prune_leftovers;
 DROP VIEW
     dbqueue.queue_stats;
 DROP TABLE

@@ -5,15 +5,15 @@ RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     job record;
     died boolean;
-    keys text[];
+    released boolean := false;
 BEGIN
     FOR job IN
-        SELECT id, cancelling, timed_out, concurrency_key, started_at FROM dbqueue.jobs
+        SELECT id, cancelling, timed_out, started_at FROM dbqueue.jobs
         WHERE state = 'running' AND worker_id = p_worker
           AND (p_claims IS NULL OR claim = ANY (p_claims))
         FOR NO KEY UPDATE SKIP LOCKED
     LOOP
-        keys := keys || job.concurrency_key;
+        released := true;
         IF job.cancelling THEN
             PERFORM dbqueue.retire_jobs(ARRAY[job.id], 'cancelled', NULL);
             CONTINUE;
@@ -33,7 +33,7 @@ BEGIN
                 'worker', (SELECT host || ':' || pid FROM dbqueue.workers WHERE id = p_worker)) END)
         WHERE id = job.id;
     END LOOP;
-    IF keys IS NOT NULL THEN
+    IF released THEN
         PERFORM pg_notify('dbqueue.jobs', 'all:');
     END IF;
     RETURN NOT EXISTS (

@@ -11,7 +11,8 @@ BEGIN
         'dbqueue.forget_jobs', 'dbqueue.state_of', 'dbqueue.release_jobs', 'dbqueue.admit_if_owned',
         'dbqueue.advance_lines', 'dbqueue.announce_ends', 'dbqueue.resolve_dependencies',
         'dbqueue.settle_batch', 'dbqueue.prune_history', 'dbqueue.prune_failed',
-        'dbqueue.merge_receipts', 'dbqueue.prune_leftovers'
+        'dbqueue.merge_receipts', 'dbqueue.prune_leftovers', 'dbqueue.cancel_jobs',
+        'dbqueue.delete_jobs', 'dbqueue.retry_jobs'
     ] LOOP
         EXECUTE 'ALTER FUNCTION ' || name::regproc::oid::regprocedure || '
             SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off

@@ -1,0 +1,86 @@
+"""Which workers are alive, and what becomes of the jobs of those that are not."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from dbqueue.store.database import Database, as_array, as_json
+
+
+def label(worker: int) -> str:
+    """The application_name of a worker's transactions, which `remove_worker` ends."""
+    return f"dbqueue {worker}"
+
+
+def register(db: Database, worker: Mapping[str, object]) -> bool:
+    """Returns whether the worker was unknown: new, or declared dead."""
+    sql = """
+        INSERT INTO dbqueue.workers
+            (id, host, pid, queues, patterns, names, threads, async_slots, listening)
+        SELECT id, host, pid, queues, patterns, names, threads, async_slots, listening
+        FROM json_populate_record(NULL::dbqueue.workers, CAST(:worker AS text)::json)
+        ON CONFLICT (id) DO NOTHING RETURNING true
+    """
+    return bool(db.value(sql, worker=as_json(worker)))
+
+
+def is_listening(db: Database, worker: int) -> bool | None:
+    """What the worker's row says, or None if it has none."""
+    sql = "SELECT listening FROM dbqueue.workers WHERE id = :worker"
+    listening: bool | None = db.value(sql, worker=worker)
+    return listening
+
+
+def set_listening(db: Database, worker: int, listening: bool) -> None:
+    sql = "UPDATE dbqueue.workers SET listening = :listening WHERE id = :worker"
+    db.execute(sql, worker=worker, listening=listening)
+
+
+def beat(db: Database, workers: Sequence[int]) -> None:
+    sql = """
+        UPDATE dbqueue.workers
+        SET heartbeat_at = clock_timestamp(), backend_pid = DEFAULT, server_started_at = DEFAULT
+        WHERE id = ANY (CAST(:workers AS bigint[]))
+    """
+    db.execute(sql, workers=as_array(workers))
+
+
+def rescue_from_silent_workers(
+    db: Database, witnessed: float, closed_patience: float, patience: float
+) -> list[str]:
+    """Returns the workers that it removed, as host:pid."""
+    return db.column(
+        "SELECT dbqueue.rescue_from_silent_workers(:witnessed, :closed_patience, :patience)",
+        witnessed=timedelta(seconds=witnessed),
+        closed_patience=timedelta(seconds=closed_patience),
+        patience=timedelta(seconds=patience),
+    )
+
+
+def remove_worker(db: Database, worker: int, death: str | None) -> bool:
+    """Returns false if a lock was in the way. `death` is None after an orderly exit."""
+    sql = "SELECT dbqueue.remove_worker(:worker, CAST(:death AS text))"
+    return bool(db.value(sql, worker=worker, death=death))
+
+
+def release_claims(db: Database, worker: int, claims: Sequence[int]) -> None:
+    sql = "SELECT dbqueue.release_jobs(:worker, :claims, NULL)"
+    db.execute(sql, worker=worker, claims=as_array(claims))
+
+
+def mark_timed_out(db: Database, worker: int, ids: Sequence[int]) -> None:
+    """Once the process is gone, the next worker to claim these records their timeout."""
+    sql = """
+        UPDATE dbqueue.jobs SET timed_out = true WHERE id = ANY (ARRAY(
+            SELECT id FROM dbqueue.jobs WHERE id = ANY (CAST(:ids AS bigint[]))
+            AND worker_id = :worker AND claim IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED))
+    """
+    db.execute(sql, worker=worker, ids=as_array(ids))
+
+
+def running_for(db: Database, worker: int) -> list[tuple[int, str, float]]:
+    """The id, the name and the seconds since the claim of each job that a worker holds."""
+    sql = """
+        SELECT id, name, date_part('epoch', now() - started_at) FROM dbqueue.jobs
+        WHERE state = 'running' AND worker_id = :worker
+    """
+    return [(id, name, seconds) for id, name, seconds in db.rows(sql, worker=worker)]
