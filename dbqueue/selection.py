@@ -46,7 +46,7 @@ class Selection(BoundToDb):
         super().__init__(db, app.schema)
         self._app = app
         self._everything = everything
-        self._filters = dict(_checked(app, name, value) for name, value in filters.items())
+        self.filters = dict(_checked(app, name, value) for name, value in filters.items())
 
     def __iter__(self) -> Iterator[JobRecord]:
         """The jobs in the order of their ids, a few in memory at a time."""
@@ -61,7 +61,7 @@ class Selection(BoundToDb):
 
     def count(self) -> int:
         with self._connect("count") as db:
-            return selections.count(db, self._filters)
+            return selections.count(db, self.filters)
 
     def cancel(self, *, everything: bool = False) -> int:
         """End the unfinished jobs. A running one is told to stop, and its commit is refused."""
@@ -74,7 +74,7 @@ class Selection(BoundToDb):
         ones run now.
         """
         states = ["failed"]
-        if self._filters.keys() & {"ids", "states"}:
+        if self.filters.keys() & {"ids", "states"}:
             states += ["scheduled", "discarded", "cancelled"]
         return self._change("retry", everything, selections.retry, states)
 
@@ -92,12 +92,11 @@ class Selection(BoundToDb):
     areschedule = bound_twin(reschedule)
     adelete = bound_twin(delete)
 
-    def id_pages(self, size: int) -> Iterator[list[int]]:
+    def id_pages(self, size: int, after: int = 0) -> Iterator[list[int]]:
         """The ids, in lists of `size`: for changing many jobs in many short transactions."""
-        after = 0
         while True:
             with self._connect("iter") as db:
-                ids = selections.find_ids(db, self._filters, after, IDS_A_QUERY)
+                ids = selections.find_ids(db, self.filters, after, IDS_A_QUERY)
             for start in range(0, len(ids), size):
                 yield ids[start : start + size]
             if len(ids) < IDS_A_QUERY:
@@ -105,7 +104,7 @@ class Selection(BoundToDb):
             after = ids[-1]
 
     def _pages(self) -> Iterator[list[JobRecord]]:
-        states = self._filters.get("states", LIVE_STATES + FINISHED_STATES)
+        states = self.filters.get("states", LIVE_STATES + FINISHED_STATES)
         for ids in self.id_pages(JOBS_A_QUERY):
             with self._connect("iter") as db:
                 rows = selections.read_jobs(db, ids)
@@ -113,10 +112,10 @@ class Selection(BoundToDb):
             yield [job for job in jobs if job.state in states]
 
     def _change(self, verb: str, everything: bool, act: Callable[..., int], *args: object) -> int:
-        if not (self._filters or everything or self._everything):
+        if not (self.filters or everything or self._everything):
             raise WrongValue(f"This would {verb} every job. Add a filter, or everything=True.")
         with self._connect(verb) as db:
-            return act(db, self._filters, *args)
+            return act(db, self.filters, *args)
 
 
 def _checked(app: "App", name: str, value: Any) -> tuple[str, Any]:

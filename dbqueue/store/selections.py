@@ -53,13 +53,13 @@ def find_ids(db: Database, filters: Filters, after: int, limit: int) -> list[int
         for source in _sources(filters)
     ]
     sql = f"SELECT ARRAY(SELECT * FROM ({' UNION ALL '.join(parts)}) AS found ORDER BY id LIMIT :limit)"
-    ids: list[int] = db.value(sql, after=after, limit=limit, **_params(filters))
+    ids: list[int] = db.value(sql, after=after, limit=limit, **parameters(filters))
     return ids
 
 
 def count(db: Database, filters: Filters) -> int:
     counts = " + ".join(f"(SELECT count(*) FROM {source})" for source in _sources(filters))
-    total: int = db.value(f"SELECT {counts}", **_params(filters))
+    total: int = db.value(f"SELECT {counts}", **parameters(filters))
     return total
 
 
@@ -92,7 +92,7 @@ def reschedule(db: Database, filters: Filters, run_at: datetime) -> int:
                               THEN pg_notify('dbqueue.jobs', 'all:')::text END
         FROM moved
     """
-    moved: int = db.value(sql, run_at=run_at, **_params(filters))
+    moved: int = db.value(sql, run_at=run_at, **parameters(filters))
     return moved
 
 
@@ -103,7 +103,7 @@ def _change(
     if not sources:
         return 0
     ids = " || ".join(f"ARRAY(SELECT id FROM {source} {also} FOR UPDATE)" for source in sources)
-    changed: int = db.value(f"SELECT dbqueue.{function}({ids})", **_params(filters))
+    changed: int = db.value(f"SELECT dbqueue.{function}({ids})", **parameters(filters))
     return changed
 
 
@@ -114,16 +114,22 @@ def _sources(filters: Filters, states: Collection[str] | None = None) -> list[st
         wanted = [s for s in held if s in filters.get("states", held) and s in (states or held)]
         if not wanted:
             continue
-        conditions = [sql for name, sql in _CONDITIONS.items() if name in filters]
+        tests = conditions(filters, table)
         if len(wanted) < len(held):
             # Written out, so that the planner can match them to the partial indexes.
-            conditions.append("(" + " OR ".join(f"state = '{state}'" for state in wanted) + ")")
-        where = " AND ".join(conditions).replace("{error_type}", _ERROR_TYPE[table])
+            tests.append("(" + " OR ".join(f"state = '{state}'" for state in wanted) + ")")
+        where = " AND ".join(tests)
         sources.append(f"dbqueue.{table} WHERE {where or 'true'}")
     return sources
 
 
-def _params(filters: Filters) -> dict[str, object]:
+def conditions(filters: Filters, table: str) -> list[str]:
+    """The SQL of each filter but `states`."""
+    found = (sql for name, sql in _CONDITIONS.items() if name in filters)
+    return [sql.replace("{error_type}", _ERROR_TYPE[table]) for sql in found]
+
+
+def parameters(filters: Filters) -> dict[str, object]:
     params = {name: value for name, value in filters.items() if name in _CONDITIONS}
     return params | {"ids": as_array(params["ids"])} if "ids" in params else params
 
