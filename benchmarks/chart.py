@@ -13,6 +13,7 @@ import click
 from benchmarks.trial import Figures
 
 PANELS = {"drain": "Jobs run a second", "bulk": "Jobs enqueued a second, in bulk"}
+CAPTION = "No-op jobs, one process, peers tuned; Chancy and Procrastinate on fewer jobs."
 WIDTH, MARGIN, BARS_AT, LONGEST_BAR, ROW = 720, 24, 150, 480, 26
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
@@ -41,12 +42,12 @@ def draw(panels: Mapping[str, Mapping[str, float]], conditions: str) -> str:
     for title, bars in panels.items():
         shapes += _panel(title, bars, top)
         top += ROW * (len(bars) + 1) + MARGIN
-    for line in textwrap.wrap(f"No-op jobs, one process, peers tuned. {conditions}.", 115):
+    for line in textwrap.wrap(f"{CAPTION} {conditions}.", 115):
         shapes.append(_text(MARGIN, top, line, "note"))
         top += 15
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{top + 5}" '
             f'viewBox="0 0 {WIDTH} {top + 5}" role="img">',
             "<title>dbqueue beside other Postgres job queues</title>",
             f"<style>{STYLE}\n</style>",

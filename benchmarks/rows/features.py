@@ -9,10 +9,11 @@ from benchmarks.trials.drain import Drain, each, in_a_batch, in_a_chain
 
 SELECTIONS = Trial("selections", features.selections)
 IDLE = Trial("idle", footprint.idle)
+IMPORT = Trial("import-time", footprint.import_time)
 
 
-def _bounded(trial: Trial, key: str, work: str, bound: float | None, unit: str) -> Row:
-    return Row(trial.name, work, Figure(trial, key), (), under(bound) if bound else None, unit)
+def _bounded(trial: Trial, key: str, work: str, bound: float, unit: str) -> Row:
+    return Row(trial.name, work, Figure(trial, key), (), under(bound), unit)
 
 
 ROWS = [
@@ -46,13 +47,8 @@ ROWS = [
     _bounded(IDLE, "pss_mb", "An idle worker with its supervisor, PSS", 120, " MB"),
     _bounded(IDLE, "rss_mb", "An idle worker with its supervisor, summed RSS", 120, " MB"),
     _bounded(IDLE, "cpu_percent", "An idle worker with its supervisor, CPU", 1, "%"),
-    _bounded(
-        Trial("import-time", footprint.import_time),
-        "ms",
-        "`import dbqueue`, beyond SQLAlchemy",
-        150,
-        " ms",
-    ),
+    _bounded(IMPORT, "import_ms", "`import dbqueue`, beyond SQLAlchemy", 150, " ms"),
+    _bounded(IMPORT, "app_ms", "`import dbqueue` and `App()`, beyond SQLAlchemy", 150, " ms"),
     *(
         Row("cost", f"{what} for each job {how}", Figure(trial, key), unit=unit)
         for key, what, unit in (("database_us", "Database CPU", " µs"), ("wal_bytes", "WAL", " B"))

@@ -16,6 +16,8 @@ import time, sqlalchemy
 started = time.perf_counter()
 import dbqueue
 print(time.perf_counter() - started)
+dbqueue.App()
+print(time.perf_counter() - started)
 """
 
 
@@ -29,5 +31,7 @@ def idle(lab: Lab) -> Figures:
 
 
 def import_time(lab: Lab) -> Figures:
-    times = [float(subprocess.check_output([sys.executable, "-c", _TIME_IMPORT])) for _ in range(3)]
-    return {"ms": statistics.median(times) * 1000}
+    """The package loads its names on first use, so making an App is timed too."""
+    runs = [subprocess.check_output([sys.executable, "-c", _TIME_IMPORT]).split() for _ in range(3)]
+    bare, with_app = (statistics.median(map(float, times)) for times in zip(*runs, strict=True))
+    return {"import_ms": bare * 1000, "app_ms": with_app * 1000}
