@@ -85,7 +85,8 @@ def _rewrite(hint: Any, bare_keys: bool = True) -> Any:
         item = _rewrite(args[0] if args else Any)
         ordered = [_generic(list, item), _generic(tuple, item, ...)]
         sets = [_generic(set, item), _generic(frozenset, item)]
-        return _generic(Union, *{abc.Sequence: ordered, abc.Set: sets}.get(origin, ordered + sets))
+        narrower: dict[type, list[Any]] = {abc.Sequence: ordered, abc.Set: sets}
+        return _generic(Union, *narrower.get(origin, ordered + sets))
     if extensions.is_protocol(origin):
         return _UNTYPED
     return _model(origin, bare_keys) if _stands_for_models(origin) else hint

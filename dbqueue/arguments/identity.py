@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import inspect
 
-from dbqueue.errors import UnknownJob, WrongType
+from dbqueue.errors import UnknownJob, WrongType, WrongValue
 
 # Stands in the text for a key that may not exist yet. It is random, so no argument contains it.
 KEY_MARK = os.urandom(12).hex()
@@ -83,7 +83,8 @@ def find_model(name: object, hint: type = object) -> type:
         )
     fitting = [model for model in named if issubclass(model, hint)]
     if not fitting:
-        raise WrongType(f"{name} is not a {hint.__name__}")
+        # A ValueError, so that pydantic goes on to the next member of a union.
+        raise WrongValue(f"{name} is not a {hint.__name__}")
     if model_name(fitting[0]) == name:
         _known[name] = fitting[0]
     return fitting[0]

@@ -55,7 +55,7 @@ def read_key(reference: Reference) -> Key:
 
 
 def mapper_of(model: type) -> Any:
-    mapper = inspect(model, raiseerr=False)
+    mapper: Any = inspect(model, raiseerr=False)
     if mapper is None:
         raise WrongType(f"Expected an instance of a mapped class, not {model.__qualname__}.")
     return mapper

@@ -12,8 +12,8 @@ from dbqueue.arguments.identity import Reference, is_mapped, key_mark
 from dbqueue.errors import WrongType, WrongValue
 
 MAX_DEPTH = 64
-ATOMS = frozenset({str, int, bool, type(None)})
-SCALARS = ATOMS | {float}
+ATOMS: frozenset[type] = frozenset({str, int, bool, type(None)})
+SCALARS: frozenset[type] = ATOMS | {float}
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
@@ -91,7 +91,7 @@ def same(sent: Any, got: Any) -> bool:
         naive = sent.utcoffset() is None
         return naive == (got.utcoffset() is None) and instant(sent) == instant(got)
     if isinstance(sent, Decimal):
-        return sent.as_tuple() == got.as_tuple()
+        return bool(sent.as_tuple() == got.as_tuple())
     if (state := attributes(sent)) is not None:
         return same(state, attributes(got))
     return bool(sent == got)

@@ -88,11 +88,12 @@ class Slot:
         if not self._adapter:
             return untag(stored, references)
         text = to_json([stored])
-        try:
-            return self._adapter.validate_json(text, context=references, by_name=True)[0]
-        except ValidationError:
-            if b'{"$' not in text:
-                raise
+        if b'{"$dict":' not in text:  # A hint of `dict` would take that tag for a key.
+            try:
+                return self._adapter.validate_json(text, context=references, by_name=True)[0]
+            except ValidationError:
+                if b'{"$' not in text:
+                    raise
         value = untag(stored, references)
         return self._adapter.validate_python((value,), context=references, by_name=True)[0]
 
