@@ -75,7 +75,7 @@ def _rewrite(hint: Any, bare_keys: bool = True) -> Any:
         return _typed_dict(hint)
     if origin in (dict, abc.Mapping, abc.MutableMapping):
         key, value = args or (Any, Any)
-        return _generic(dict, key, _rewrite(value))
+        return _generic(dict, key if key is Any else _rewrite(key, False), _rewrite(value))
     if origin is tuple:
         items = args or ((Any, ...) if hint is tuple else ())
         return _generic(tuple, *map(_rewrite, items)) if items else hint
