@@ -126,7 +126,7 @@ class App(Hookable):
         on_failure: Call | None = None,
         on_finish: Call | None = None,
     ) -> Batch:
-        """Enqueue a group of calls, holding few in memory. Each callback is enqueued at most once."""
+        """Enqueue a group of calls, few in memory at a time. Each callback fires at most once."""
         name = None if name is None else checked_name(name, "A batch's name")
         callbacks = {"on_success": on_success, "on_failure": on_failure, "on_finish": on_finish}
         with connect(db, self.schema, "batch") as caller:

@@ -71,7 +71,7 @@ class Rate:
     @property
     def leeway(self) -> float:
         """How long after its admission a job may start. Windows are that much longer."""
-        return min(max(0.03 * seconds(self.per, "Rate's per"), 0.02), 1.0)
+        return min(max(0.05 * seconds(self.per, "Rate's per"), 0.02), 1.0)
 
     @property
     def window(self) -> float:

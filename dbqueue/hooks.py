@@ -43,7 +43,8 @@ class Hookable:
 
     def around_perform(self, hook: AroundHook) -> AroundHook:
         """A generator that yields once, around loading the arguments, the job and its commit."""
-        if not inspect.isgeneratorfunction(hook):
+        yields = bool(inspect.isgeneratorfunction(hook))
+        if not yields:
             raise WrongType("An around_perform hook must be a plain `def` that yields once.")
         return self._add("around_perform", hook)
 

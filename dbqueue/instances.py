@@ -19,7 +19,9 @@ def secure_rows(caller: Caller | None, instances: Sequence[object]) -> None:
         if caller is not None:
             caller.model = instance
         if state.transient:
-            raise WrongValue(f"This {name} is in no session. Add it before you enqueue a job on it.")
+            raise WrongValue(
+                f"This {name} is in no session. Add it before you enqueue a job on it."
+            )
         if _is_uncommitted(state) and not (caller and _shares_transaction(caller, state)):
             raise WrongValue(
                 f"This {name} is not committed, and belongs to another transaction than the job. "

@@ -112,5 +112,3 @@ def _in_bridge() -> bool:
     from sqlalchemy.util.concurrency import in_greenlet
 
     return in_greenlet()
-
-

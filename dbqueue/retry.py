@@ -59,14 +59,14 @@ def error_kinds(kinds: ErrorKinds, what: str) -> tuple[type[BaseException], ...]
     listed = tuple(kinds) if isinstance(kinds, list | tuple | set | frozenset) else (kinds,)
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in listed):
         raise WrongType(f"{what} must be an exception class, or a list of them.")
-    return listed  # type: ignore[return-value]
+    return listed
 
 
 def retry_rules(retry: Retry | Sequence[Retry]) -> tuple[Retry, ...]:
     rules = tuple(retry) if isinstance(retry, list | tuple) else (retry,)
     if not all(isinstance(rule, Retry) for rule in rules):
         raise WrongType("retry must be a dbqueue.Retry(attempts=...), or a list of them.")
-    return rules  # type: ignore[return-value]
+    return rules
 
 
 def rule_for(error: BaseException, rules: Iterable[Retry]) -> Retry:

@@ -20,7 +20,8 @@ def twin(
     """The twin of a method whose first argument is `db`."""
 
     async def run(self: S, db: AsyncDb, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await greenlet_spawn(method, self, sync_face(db, method.__name__), *args, **kwargs)
+        face = sync_face(db, method.__name__)
+        return await greenlet_spawn(lambda: method(self, face, *args, **kwargs))
 
     run.__doc__ = f"`{method.__name__}`, for an async `db`."
     return run
@@ -48,7 +49,8 @@ def bound_twin(
     """The twin of a method of a `BoundToDb`."""
 
     async def run(self: B, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await greenlet_spawn(method, self._bridged(method.__name__), *args, **kwargs)
+        bridged = self._bridged(method.__name__)
+        return await greenlet_spawn(lambda: method(bridged, *args, **kwargs))
 
     run.__doc__ = f"`{method.__name__}`, for an async `db`."
     return run

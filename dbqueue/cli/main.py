@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from dbqueue.cli.mistakes import explain
+from dbqueue.mistakes import explain
 from dbqueue.errors import WrongType, WrongValue, suggestion
 
 COMMANDS = {

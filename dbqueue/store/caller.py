@@ -145,7 +145,7 @@ class PsycopgCaller(Caller):
         return self.db
 
     def _run(self, sql: str, params: object) -> Any:
-        return _cursor_for(type(self.db))(self.db).execute(for_psycopg(sql, self.schema), params)
+        return _cursor_for(self.db.__class__)(self.db).execute(for_psycopg(sql, self.schema), params)
 
 
 class AsyncPsycopgCaller(PsycopgCaller):
@@ -168,11 +168,12 @@ class Bridged:
 
 def connect(db: object, schema: str, verb: str) -> Caller:
     """Use it in a `with`. `verb` is the method that was called, for the error's sake."""
-    adapter = _sync_adapter(type(db))  # type: ignore[arg-type]
+    kind: Any = type(db)
+    adapter = _sync_adapter(kind)
     if adapter is not None:
         return adapter(db, schema)
     name = type(db).__name__
-    if _async_adapter(type(db)):  # type: ignore[arg-type]
+    if _async_adapter(kind):
         raise WrongType(f"{name} needs `await ...a{verb}(...)`, not `{verb}(...)`.")
     raise WrongType(
         f"`{verb}` takes the database first: a Session, Connection, Engine or psycopg connection, "
@@ -182,7 +183,8 @@ def connect(db: object, schema: str, verb: str) -> Caller:
 
 def sync_face(db: object, verb: str) -> Any:
     """What the sync `verb` takes for an async `db`. It works only inside `greenlet_spawn`."""
-    adapter = _async_adapter(type(db))  # type: ignore[arg-type]
+    kind: Any = type(db)
+    adapter = _async_adapter(kind)
     if adapter is None:
         connect(db, "", f"a{verb}")  # raises for what is no database at all
         raise WrongType(f"{type(db).__name__} needs `{verb}(...)`, not `await ...a{verb}(...)`.")
@@ -221,7 +223,7 @@ def _async_adapter(kind: type) -> Callable[[Any], object] | None:
 
 
 @lru_cache(maxsize=256)
-def _cursor_for(kind: type) -> Callable[[Any], Any]:
+def _cursor_for(kind: Any) -> Callable[[Any], Any]:
     """Our own choice of cursor and rows, whatever factories the caller's connection has."""
     import psycopg
     from psycopg.rows import tuple_row

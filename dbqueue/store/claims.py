@@ -37,22 +37,6 @@ def claim_jobs(db: Connection, after: Place, **request: object) -> Claim:
     return Claim(rows, at, seconds)
 
 
-def claim_next(db: Database, worker: int, claim: int, id: int) -> ClaimedRow | None:
-    """Claim one ready job by its id, in the caller's transaction."""
-    rows: Any = db.rows(
-        """
-        SELECT claimed.* FROM dbqueue.jobs AS job, dbqueue.claim_jobs(
-            :worker, :claim, job.queue, NULL, job.is_async,
-            ROW(job.priority, job.run_at, job.id - 1)::dbqueue.place, 1, 1) AS claimed
-        WHERE job.id = :id
-        """,
-        worker=worker,
-        claim=claim,
-        id=id,
-    )
-    return tuple(rows[0]) if rows else None
-
-
 def adopt_if_owned(db: Database, id: int, claim: int, worker: int, new_claim: int) -> bool:
     """Pass a running job on to another worker."""
     sql = """
@@ -70,9 +54,9 @@ def promote_due_jobs(db: Database, limit: int) -> tuple[int, float | None]:
     return promoted, next_in
 
 
-def set_keys_if_owned(db: Database, claim: int, keys: Mapping[int, Mapping[str, str]]) -> None:
-    """Give jobs the limit keys that their declarations ask for, by id."""
-    db.execute(
+def set_keys_if_owned(db: Database, claim: int, keys: Mapping[int, Mapping[str, str]]) -> set[int]:
+    """Give jobs the limit keys that their declarations ask for. Returns those it could lock."""
+    keyed = db.column(
         """
         UPDATE dbqueue.jobs
         SET concurrency_key = (SELECT CAST(:keys AS jsonb)) -> id::text ->> 'concurrency_key',
@@ -86,6 +70,7 @@ def set_keys_if_owned(db: Database, claim: int, keys: Mapping[int, Mapping[str, 
         ids=as_array(list(keys)),
         keys=as_json({str(id): own for id, own in keys.items()}),
     )
+    return set(keyed)
 
 
 def admit_if_owned(

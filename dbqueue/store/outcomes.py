@@ -81,7 +81,8 @@ def write_checkpoint(db: Database, id: int, name: str, value: str) -> None:
         """
         INSERT INTO dbqueue.checkpoints (job_id, name, value)
         VALUES (:id, :name, CAST(:value AS text)::json)
-        ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, saved_at = excluded.saved_at
+        ON CONFLICT (job_id, name)
+        DO UPDATE SET value = excluded.value, saved_at = excluded.saved_at
         """,
         id=id,
         name=name,
@@ -101,13 +102,16 @@ def label_transaction(db: Database, label: str) -> None:
 def add_throughput(db: Database, tallies: Sequence[Mapping[str, object]]) -> None:
     db.execute(
         """
-        INSERT INTO dbqueue.throughput AS known (minute, queue, attempts, succeeded, errored, waited)
+        INSERT INTO dbqueue.throughput AS known
+            (minute, queue, attempts, succeeded, errored, waited)
         SELECT date_trunc('minute', now()), * FROM json_to_recordset(:tallies)
             AS (queue text, attempts bigint, succeeded bigint, errored bigint, waited float8)
         ORDER BY queue
         ON CONFLICT (minute, queue) DO UPDATE
-        SET attempts = known.attempts + excluded.attempts, errored = known.errored + excluded.errored,
-            succeeded = known.succeeded + excluded.succeeded, waited = known.waited + excluded.waited
+        SET attempts = known.attempts + excluded.attempts,
+            errored = known.errored + excluded.errored,
+            succeeded = known.succeeded + excluded.succeeded,
+            waited = known.waited + excluded.waited
         """,
         tallies=as_json(tallies),
     )

@@ -96,7 +96,3 @@ def prune_abandoned_schedules(db: Database) -> None:
             WHERE NOT {_IN_FORCE} AND next_at < now() - interval '7 days' FOR UPDATE SKIP LOCKED)
     """
     db.execute(sql)
-
-
-def living_workers(db: Database) -> list[int]:
-    return db.column("SELECT id FROM dbqueue.workers ORDER BY id")

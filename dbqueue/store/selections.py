@@ -52,7 +52,8 @@ def find_ids(db: Database, filters: Filters, after: int, limit: int) -> list[int
         " ORDER BY id LIMIT :limit)"
         for source in _sources(filters)
     ]
-    sql = f"SELECT ARRAY(SELECT * FROM ({' UNION ALL '.join(parts)}) AS found ORDER BY id LIMIT :limit)"
+    found = " UNION ALL ".join(parts)
+    sql = f"SELECT ARRAY(SELECT * FROM ({found}) AS found ORDER BY id LIMIT :limit)"
     ids: list[int] = db.value(sql, after=after, limit=limit, **parameters(filters))
     return ids
 
@@ -132,21 +133,3 @@ def conditions(filters: Filters, table: str) -> list[str]:
 def parameters(filters: Filters) -> dict[str, object]:
     params = {name: value for name, value in filters.items() if name in _CONDITIONS}
     return params | {"ids": as_array(params["ids"])} if "ids" in params else params
-
-
-def next_to_run(db: Database, until: datetime | None, skip: Sequence[int]) -> int | None:
-    """For tests: make the next job ready, also if it is only due by `until`, and return its id."""
-    sql = """
-        UPDATE dbqueue.jobs
-        SET state = 'ready', blocked_by = NULL, run_at = least(run_at, clock_timestamp())
-        WHERE id = (
-            SELECT id FROM dbqueue.jobs
-            WHERE (state IN ('ready', 'scheduled') OR blocked_by <> 'parents')
-              AND run_at <= greatest(clock_timestamp(), CAST(:until AS timestamptz))
-              AND id <> ALL (CAST(:skip AS text)::bigint[])
-              AND queue NOT IN (SELECT queue FROM dbqueue.paused_queues)
-            ORDER BY greatest(run_at, (SELECT clock_timestamp())), priority, run_at, id LIMIT 1)
-        RETURNING id
-    """
-    id: int | None = db.value(sql, until=until, skip=as_array(skip))
-    return id

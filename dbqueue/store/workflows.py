@@ -49,7 +49,8 @@ def read_batch(db: Database, id: int) -> Sequence[Any] | None:
         SELECT id, name, total, members.*, created_at, failed_at, finished_at, succeeded_at,
                cancelled_at
         FROM dbqueue.batches, LATERAL (
-            SELECT count(*) FILTER (WHERE state <> 'failed'), count(*) FILTER (WHERE state = 'failed')
+            SELECT count(*) FILTER (WHERE state <> 'failed'),
+                   count(*) FILTER (WHERE state = 'failed')
             FROM dbqueue.jobs WHERE batch_id = batches.id
         ) AS members (pending, failed)
         WHERE id = :id

@@ -65,7 +65,7 @@ BEGIN
     INSERT INTO dbqueue.jobs (
         name, args, queue, priority, run_at, state, is_async, meta, tags, about, unique_key,
         concurrency_key, rate_key, batch_id, blocked_by, notify)
-    SELECT name, args::json, queue, priority, dbqueue.due_at(job, now),
+    SELECT name, args::json, queue, coalesce(priority, 0), dbqueue.due_at(job, now),
            CASE WHEN blocked_by IS NULL THEN dbqueue.waiting_state(dbqueue.due_at(job, now))
                 ELSE 'blocked' END,
            coalesce(is_async, false), meta::json, tags, about, unique_key, concurrency_key,

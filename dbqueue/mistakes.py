@@ -44,9 +44,18 @@ def explain(error: Exception) -> str | None:
     return None
 
 
+def is_passing(error: psycopg.Error) -> bool:
+    """Whether waiting may help: the server is down, starting, or not yet the primary."""
+    if isinstance(error, errors.ReadOnlySqlTransaction):
+        return True
+    refused = any(re.search(words, str(error)) for words in _CONNECTION_FIXES)
+    return isinstance(error, psycopg.OperationalError) and not refused
+
+
 def _raised_while_importing_the_app(error: Exception) -> bool:
     return any(
         frame.f_code.co_name == "<module>"
+        and frame.f_code.co_filename != "<string>"  # the line that starts a worker's child
         and not frame.f_globals.get("__name__", "").startswith("dbqueue.")
         for frame, _ in walk_tb(error.__traceback__)
     )

@@ -1,0 +1,135 @@
+"""A job's own session. Whatever it commits, it commits only while the run owns the job."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session
+
+from dbqueue.arguments import Unloaded
+from dbqueue.errors import NotOwned
+from dbqueue.running.run import Run
+from dbqueue.store import outcomes
+from dbqueue.store.caller import SessionCaller
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
+
+_KEY = "dbqueue.workspace"
+
+
+class Workspace:
+    """The methods block. An async job calls them through `Run.io`."""
+
+    def __init__(self, run: Run, *, is_async: bool) -> None:
+        self._run = run
+        self._host = run.claim.host
+        self.async_session: AsyncSession | None = self._host.async_session() if is_async else None
+        self.session = (
+            self.async_session.sync_session if self.async_session else self._host.session()
+        )
+        self.session.info[_KEY] = self
+        self.db = SessionCaller(self.session, self._host.app.schema)
+        self.connections: list[Any] = []  # the pool's handles, which go dead on their return
+        self._only_reading = False
+        self._guarded = True
+
+    @classmethod
+    def of(cls, run: Run) -> "Workspace":
+        if run.workspace is None:
+            run.workspace = cls(run, is_async=run.is_async)
+        return run.workspace
+
+    def load(self, values: Unloaded) -> dict[str, Any]:
+        """Load the models, and give the connection back: the job may not need one for long."""
+        if self.session.in_transaction():  # a hook began it, and may have set something up
+            return values.load(self.session)
+        self._only_reading = True
+        try:
+            self.session.begin()
+            loaded = values.load(self.session)
+        finally:
+            self._only_reading = False
+        self.release()
+        return loaded
+
+    def release(self) -> None:
+        """End a transaction that has only read, and leave what it loaded as it is."""
+        expires = self.session.expire_on_commit
+        self.session.expire_on_commit = False
+        try:
+            self._commit_unguarded()
+        finally:
+            self.session.expire_on_commit = expires
+
+    def has_open_writes(self) -> bool:
+        if not self.session.in_transaction():
+            return False
+        self.session.flush()
+        return self._host.has_written(self.db)
+
+    def finish(self) -> None:
+        """Commit the open writes and the job's completion as one."""
+        run = self._run
+        self.session.flush()
+        claims = {run.claim.token: [run.id]}
+        results = {str(run.id): run.result} if run.result else {}
+        while True:
+            missed, run.watched = outcomes.finish_if_owned(
+                self.db, claims, results, self._host.keeps_history
+            )
+            if not missed:
+                break
+            self.hold_job()  # waits for whoever had the row locked
+        self._commit_unguarded()
+        run.state = "succeeded"
+
+    def hold_job(self) -> None:
+        run = self._run
+        if not outcomes.hold_if_owned(self.db, run.id, run.claim.token):
+            raise NotOwned(
+                f"Job {run.id} was cancelled, deleted or given to another worker, "
+                "so this run may not commit."
+            )
+
+    def roll_back(self) -> None:
+        try:
+            self.session.rollback()
+        except Exception:  # its connection is gone, and the transaction with it
+            self.session.invalidate()
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.session.close()
+        # A session that outlives its run, in some global, must not commit for it.
+        self._run.workspace = None
+
+    def _commit_unguarded(self) -> None:
+        self._guarded = False
+        try:
+            self.session.commit()
+        finally:
+            self._guarded = True
+
+    def _before_commit(self) -> None:
+        if self._guarded and not self.session.in_nested_transaction():
+            self.session.flush()  # first, so that the job's row is not locked while this waits
+            self.hold_job()
+
+    def _after_begin(self, connection: Connection) -> None:
+        self.connections = [c for c in self.connections if c.is_valid] + [connection.connection]
+        if not self._only_reading:
+            self._host.began(connection)
+
+
+# On the class, since adding listeners to each session would cost more than a whole no-op job.
+@event.listens_for(Session, "before_commit")
+def _before_commit(session: Session) -> None:
+    if workspace := session.info.get(_KEY):
+        workspace._before_commit()
+
+
+@event.listens_for(Session, "after_begin")
+def _after_begin(session: Session, _: object, connection: Connection) -> None:
+    if workspace := session.info.get(_KEY):
+        workspace._after_begin(connection)

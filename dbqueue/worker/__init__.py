@@ -1,0 +1,1 @@
+"""Running jobs: claiming, performing, completing, upkeep, and the supervisor over all that."""

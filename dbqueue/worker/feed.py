@@ -1,0 +1,161 @@
+"""Claiming jobs for one pool."""
+
+from collections import deque
+from time import monotonic
+
+from dbqueue.running.run import Claim, Run
+from dbqueue.store import claims, workers
+from dbqueue.store.connection import Connection
+from dbqueue.worker.completer import Completer
+from dbqueue.worker.intake import Intake
+from dbqueue.worker.lanes import Lane, Lanes
+from dbqueue.worker.loop import Backoff, Chore
+from dbqueue.worker.pace import Pace
+from dbqueue.worker.pools import Pool
+from dbqueue.worker.sessions import WorkerHost
+
+LARGEST_CLAIM = 1000
+# A job that was claimed ahead and has not started by then goes back, for another worker to take.
+STALE = 0.1
+# A claim whose answer was lost may still be under way in the database for this long.
+DOUBT = 120.0
+
+
+class Feed(Chore):
+    def __init__(
+        self,
+        host: WorkerHost,
+        pool: Pool,
+        queues: str,
+        poll_interval: float,
+        intake: Intake,
+        completer: Completer,
+    ) -> None:
+        self.pool = pool
+        self.lanes = Lanes(queues)
+        self.stopped = False
+        self._host = host
+        self._intake = intake
+        self._completer = completer
+        self._pace = Pace(pool)
+        self._poll_interval = poll_interval
+        self._backoff = Backoff(0.005, poll_interval)
+        self._parked = 0  # by the last claim
+        self._ahead: deque[tuple[float, Run]] = deque()  # the last run of each claim, and its time
+        self._doubtful: dict[int, float] = {}
+        self._doubts_due = 0.0
+        pool.on_room = self.wake
+
+    def hurry(self, within: float = 0) -> None:
+        """There is news of jobs."""
+        self._backoff.reset()
+        self.wake_within(within) if within else self.wake()
+
+    def step(self, db: Connection) -> float:
+        self.pool.low_water = -1
+        self._hand_back_stale()
+        if self._doubtful:
+            self._release_doubtful(db)
+        pause = self._poll_interval if self.stopped else self._refill(db)
+        return min(pause, STALE / 2) if self._ahead or self._doubtful else pause
+
+    def _refill(self, db: Connection) -> float:
+        pool = self.pool
+        ahead = self._pace.ahead()
+        low_water = pool.size + ahead // 2 - 1
+        held = len(pool.held)
+        if held > low_water:
+            return self._await_room(low_water)
+        if self._completer.is_behind(self.wake):
+            return self._poll_interval
+        free = max(pool.size - held, 0)
+        seats = pool.size + ahead - held
+        # Jobs that get parked take no slot, so a run of them is worked off in growing claims.
+        wanted = min(seats + 2 * self._parked, LARGEST_CLAIM, self._intake.allowance)
+        self._parked = 0
+        claimed, more = self._claim(db, wanted, free, seats)
+        if claimed:
+            self._backoff.reset()
+        if more:
+            return 0
+        if claimed >= free and wanted:  # it may have stopped at a job that must not wait
+            return self._await_room(pool.size - 1)
+        return min(self._backoff.next(), *(lane.cursor.pause() for lane in self.lanes.all))
+
+    def _await_room(self, low_water: int) -> float:
+        self.pool.low_water = low_water
+        return 0 if len(self.pool.held) <= low_water else self._poll_interval
+
+    def _claim(self, db: Connection, wanted: int, free: int, seats: int) -> tuple[int, bool]:
+        """Returns how many it claimed, and whether there may be more."""
+        claimed = 0
+        dry: set[int] = set()
+        for lane, share in self.lanes.shares(wanted):
+            share = min(share, wanted - claimed)
+            if share <= 0 or id(lane) in dry:
+                continue
+            count, limit = self._claim_from(
+                db, lane, share, max(free - claimed, 0), seats - claimed
+            )
+            claimed += count
+            self.lanes.note(lane, count, count < limit)
+            if count == limit < share:
+                return claimed, True  # only a probe: this lane still goes before the next
+            if count < limit:
+                dry.add(id(lane))
+                if claimed >= free and count and not self.lanes.weighted:
+                    break
+        return claimed, 0 < wanted == claimed
+
+    def _claim_from(
+        self, db: Connection, lane: Lane, share: int, free: int, seats: int
+    ) -> tuple[int, int]:
+        """Returns how many it claimed, and how many it asked for."""
+        start, limit = lane.cursor.plan(share)
+        token = self._host.new_claim()
+        db.open()  # a failure to connect leaves no doubt
+        began = monotonic()
+        try:
+            found = claims.claim_jobs(
+                db,
+                start,
+                worker=self._host.id,
+                claim=token,
+                queue=lane.queue,
+                pattern=lane.pattern,
+                is_async=self.pool.is_async,
+                limit=limit,
+                free=free,
+            )
+            claim = Claim(self._host, token, found.at)
+            runs, parked = self._intake.sort(db, self.pool, found.rows, claim, seats)
+        except BaseException:
+            self._doubtful[token] = began + DOUBT
+            raise
+        for pool, own in runs.items():
+            pool.submit(own)
+            self._ahead.append((monotonic(), own[-1]))
+        self._pace.submitted(len(runs.get(self.pool, ())))
+        self._pace.round_trip = monotonic() - began
+        self._parked += parked
+        lane.cursor.learn(start, found)
+        return len(found.rows), limit
+
+    def _hand_back_stale(self) -> None:
+        ahead = self._ahead
+        while ahead and (ahead[0][1].began is not None or ahead[0][1].outcome is not None):
+            ahead.popleft()
+        if ahead and monotonic() - ahead[0][0] > STALE:
+            pool = self._intake.pool_of(ahead.popleft()[1])
+            self._completer.hand_back(pool.take_back())
+            if pool is self.pool:
+                self._pace.overshot()
+
+    def _release_doubtful(self, db: Connection) -> None:
+        now = monotonic()
+        if now >= self._doubts_due:
+            workers.release_claims(db, self._host.id, list(self._doubtful))
+            self._doubtful = {
+                token: until for token, until in self._doubtful.items() if until > now
+            }
+            self._doubts_due = now + 1

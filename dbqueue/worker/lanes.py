@@ -1,0 +1,107 @@
+"""`--queues`: which queues a worker serves, and in which order or proportion."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import monotonic
+
+from dbqueue.errors import SetupError
+from dbqueue.store.claims import HEAD, Claim, Place
+
+_WEIGHTED = re.compile(r"(.*?)\s*:\s*([-+]?[\d.]*)")
+
+
+class Cursor:
+    """Skips the dead index entries at the head of a queue, which an old snapshot lets pile up.
+
+    A job that sorts before the cursor waits for the next scan from the head. So the cursor is used
+    only while such scans are slow, and they still get a fixed share of the time.
+    """
+
+    SLOW = 0.001
+    PROBE = 10  # so few rows that the time of their claim is the time of the scan
+
+    def __init__(self) -> None:
+        self._place = HEAD
+        self._until = 0.0
+        self._next_probe = 0.0
+        self._last_scan = 0.0
+
+    def plan(self, limit: int) -> tuple[Place, int]:
+        """Where to start, and how many to ask for."""
+        now = monotonic()
+        if now < self._until:
+            return self._place, limit
+        return HEAD, min(limit, self.PROBE) if now >= self._next_probe else limit
+
+    def learn(self, start: Place, claim: Claim) -> None:
+        if claim.rows:
+            self._place = claim.rows[-1][:3]
+        if start is HEAD and len(claim.rows) <= self.PROBE:
+            scan = min(claim.seconds, self._last_scan)  # once may be chance
+            self._last_scan = claim.seconds
+            now = monotonic()
+            self._until = now + 20 * scan if scan > self.SLOW else 0
+            self._next_probe = 0 if claim.seconds > self.SLOW else now + 0.05
+
+    def pause(self) -> float:
+        """The seconds until the next scan from the head. Only that can prove a lane empty."""
+        return self._until - monotonic() if self._until else math.inf
+
+
+@dataclass
+class Lane:
+    """One entry of `--queues`."""
+
+    spelling: str
+    weight: float | None
+
+    def __post_init__(self) -> None:
+        parts = self.spelling.split("*")
+        self.queue = self.spelling if len(parts) == 1 else None
+        self.pattern = "%".join(re.sub(r"[\\%_]", r"\\\g<0>", part) for part in parts)
+        self.matches = re.compile(".*".join(map(re.escape, parts)), re.DOTALL).fullmatch
+        self.cursor = Cursor()
+        self.served = 0.0  # jobs, divided by the weight
+
+
+class Lanes:
+    def __init__(self, queues: str) -> None:
+        entries = [entry.strip() for entry in re.split(r"[,\n]", queues) if entry.strip()]
+        self.all = [_lane(entry) for entry in entries]
+        self.weighted = any(lane.weight is not None for lane in self.all)
+        if not self.all:
+            raise SetupError("queues is empty. Name some, like high,default, or * for all.")
+
+    def matches(self, queue: str) -> bool:
+        return any(lane.matches(queue) for lane in self.all)
+
+    def shares(self, count: int) -> Iterator[tuple[Lane, int]]:
+        """The lanes in the order to try them, each with its share of `count` jobs.
+
+        Weighted lanes come twice, so that those with work take what the others leave.
+        """
+        lanes = self.all
+        if self.weighted:
+            lanes = sorted(lanes, key=lambda lane: lane.served + 1 / (lane.weight or 1))
+            total = sum(lane.weight or 1 for lane in lanes)
+            for lane in lanes:
+                yield lane, math.ceil(count * (lane.weight or 1) / total)
+        for lane in lanes:
+            yield lane, count
+
+    def note(self, lane: Lane, claimed: int, ran_dry: bool) -> None:
+        lane.served += claimed / (lane.weight or 1)
+        if ran_dry and self.weighted:  # an empty lane saves up no claim to a burst later
+            lane.served = max(other.served for other in self.all)
+
+
+def _lane(entry: str) -> Lane:
+    weighted = _WEIGHTED.fullmatch(entry)
+    if weighted is None:
+        return Lane(re.sub(r"\*+", "*", entry), None)
+    name, weight = weighted.groups()
+    if not name or not re.fullmatch(r"\d{1,9}(\.\d{1,9})?", weight) or not float(weight):
+        raise SetupError(f"queues cannot have {entry!r}. Write a weight above 0, like high:5.")
+    return Lane(re.sub(r"\*+", "*", name), float(weight))

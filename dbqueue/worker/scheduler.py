@@ -1,0 +1,104 @@
+"""Firing recurring jobs."""
+
+import logging
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from time import monotonic
+
+from dbqueue.app import App
+from dbqueue.call import Call
+from dbqueue.errors import Error, SetupError, suggestion
+from dbqueue.schedules import Definition, Schedule, enqueue_ticks
+from dbqueue.settings import ScheduleSettings
+from dbqueue.store import schedules
+from dbqueue.store.connection import Connection
+from dbqueue.worker.loop import Chore
+
+log = logging.getLogger("dbqueue.worker")
+
+CHUNK = 1000
+
+
+class Scheduler(Chore):
+    """The worker that started last decides what a schedule is. When it goes, another takes over."""
+
+    def __init__(
+        self,
+        app: App,
+        worker: int,
+        definitions: Mapping[str, Definition],
+        on_ready: Callable[[], None],
+    ) -> None:
+        self._app = app
+        self._worker = worker
+        self._definitions = definitions
+        self._on_ready = on_ready
+        self._adopt_at: float | None = None
+
+    def step(self, db: Connection) -> float:
+        if self._definitions and monotonic() >= (self._adopt_at or 0):
+            first = self._adopt_at is None
+            self._declare(
+                db, list(self._definitions) if first else schedules.abandoned_schedules(db)
+            )
+            self._adopt_at = monotonic() + 1
+        next_in = schedules.seconds_to_next_tick(db)
+        if next_in is None or next_in > 0:
+            return 1 if next_in is None else min(next_in, 1)
+        with db.atomic():
+            due = self._fire(db)
+        self._on_ready()
+        return 0 if due else 0.05  # another worker is firing them
+
+    def _declare(self, db: Connection, names: list[str]) -> None:
+        if own := [self._definitions[name] for name in names if name in self._definitions]:
+            now = schedules.clock(db)
+            rows = [each.row(self._app, now) | {"declared_by": self._worker} for each in own]
+            schedules.save_schedules(db, rows)
+
+    def _fire(self, db: Connection) -> int:
+        due = [Schedule(*row) for row in schedules.lock_due_schedules(db, CHUNK)]
+        now = schedules.clock(db)
+        ticks: list[tuple[Schedule, datetime]] = []
+        changes: dict[str, dict[str, object]] = {}
+        for schedule in due:
+            try:
+                own, next_at = schedule.due(now)
+            except Error as error:  # one that cannot be read must not hold up the others
+                log.error("The schedule %r is paused: %s", schedule.name, error)
+                changes[schedule.name] = {"name": schedule.name, "paused": True}
+            else:
+                ticks += [(schedule, tick) for tick in own]
+                changes[schedule.name] = {"name": schedule.name, "next_at": next_at}
+        for (schedule, tick), id in zip(ticks, enqueue_ticks(db, ticks), strict=True):
+            changes[schedule.name] |= {"last_at": tick, "last_job_id": id}
+        schedules.advance_schedules(db, list(changes.values()))
+        return len(due)
+
+
+def all_definitions(app: App, settings: Mapping[str, ScheduleSettings]) -> dict[str, Definition]:
+    """The schedules of the code and of the settings file."""
+    definitions = dict(app.definitions)
+    for name, given in settings.items():
+        if name in definitions:
+            raise SetupError(f"The schedule {name!r} is both in the code and in the settings.")
+        try:
+            call = _call(app, given)
+            definitions[name] = Definition(
+                name, given.when, call, given.timezone, given.catch_up, given.overlap
+            )
+        except Error as error:
+            raise SetupError(f"The schedule {name!r} in the settings: {error}") from None
+    return definitions
+
+
+def _call(app: App, given: ScheduleSettings) -> Call:
+    declaration = app.declarations.get(given.job)
+    if declaration is None:
+        raise SetupError(f"There is no job {given.job!r}.{suggestion(given.job, app.declarations)}")
+    by_name = Call(given.job, given.args)
+    assert isinstance(by_name.packed, str)
+    declaration.codec.unpack(by_name.packed)  # a mistake shows now, not at the first tick
+    options = declaration.options
+    by_name.options = options.changed(queue=given.queue, priority=given.priority)
+    return by_name

@@ -1,0 +1,93 @@
+"""Where the jobs of a worker get their sessions."""
+
+import itertools
+import os
+import socket
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import Connection, Engine, create_engine
+from sqlalchemy.orm import Session, sessionmaker
+
+from dbqueue.app import App
+from dbqueue.running.host import Host
+from dbqueue.settings import Settings
+from dbqueue.store import outcomes, workers
+from dbqueue.store.caller import ConnectionCaller
+from dbqueue.store.connection import new_id
+from dbqueue.urls import conninfo
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
+
+# Async jobs queue for these: a connection for each of a hundred slots would exhaust a server.
+MOST_ASYNC_CONNECTIONS = 20
+
+
+class WorkerHost(Host):
+    """Uses the app's sessionmaker or engine. With only a URL, it makes engines on first use."""
+
+    def __init__(self, app: App, settings: Settings, id: int) -> None:
+        super().__init__(app, f"{socket.gethostname()}:{os.getpid()}", settings.keep_finished > 0)
+        self.id = id
+        self.label = workers.label(id)
+        self.database = settings.resolve_database(app.database)
+        self.conninfo = conninfo(self.database)
+        self.new_claim = itertools.count(new_id()).__next__
+        self.own_engine: Engine | None = None
+        self.own_async_engine: AsyncEngine | None = None
+        self._settings = settings
+        self._lock = threading.Lock()
+
+    def session(self) -> Session:
+        with self._lock:
+            maker = self._sessionmaker
+        return maker()
+
+    def async_session(self) -> "AsyncSession":
+        return self._async_sessionmaker()
+
+    def began(self, connection: Connection) -> None:
+        if not connection.get_execution_options().get("dbqueue_labelled"):
+            outcomes.label_transaction(ConnectionCaller(connection, self.app.schema), self.label)
+
+    def failed(self, error: BaseException) -> None:
+        pass  # the job's log line tells, once the outcome is saved
+
+    @cached_property
+    def _sessionmaker(self) -> Callable[[], Session]:
+        if self.app.sessionmaker is not None:
+            return self.app.sessionmaker
+        engine = self.database
+        if not isinstance(engine, Engine):
+            options = self._engine_options(self._settings.threads)
+            engine = self.own_engine = create_engine("postgresql+psycopg://", **options)
+        return sessionmaker(engine, expire_on_commit=False)
+
+    @cached_property
+    def _async_sessionmaker(self) -> "Callable[[], AsyncSession]":
+        from sqlalchemy.ext.asyncio import AsyncEngine, async_sessionmaker, create_async_engine
+
+        if self.app.async_sessionmaker is not None:
+            return self.app.async_sessionmaker
+        engine = self.database
+        if not isinstance(engine, AsyncEngine):
+            options = self._engine_options(min(self._settings.async_slots, MOST_ASYNC_CONNECTIONS))
+            engine = self.own_async_engine = create_async_engine("postgresql+psycopg://", **options)
+        return async_sessionmaker(engine, expire_on_commit=False)
+
+    def _engine_options(self, size: int) -> dict[str, Any]:
+        own = {"application_name": self.label, "prepare_threshold": None}
+        return {
+            "connect_args": conninfo_to_dict(self.conninfo) | own,
+            "pool_size": size,
+            "max_overflow": 1,  # for the claimer, when a limit's key needs a model
+            "pool_timeout": None,  # the job's own timeout applies
+            "pool_pre_ping": True,
+            "pool_use_lifo": True,
+            "hide_parameters": True,
+            "execution_options": {"dbqueue_labelled": True},
+        }
