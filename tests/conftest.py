@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from sqlalchemy import create_engine, make_url
 
+import dbqueue
 from dbqueue import migrate
 from dbqueue.store.scratch import scratch_database
 from dbqueue.testing.postgres import embedded_postgres
@@ -61,6 +62,22 @@ def sql(url):
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description is not None else []
+
+    return run
+
+
+@pytest.fixture
+def app(url):
+    return dbqueue.App(url)
+
+
+@pytest.fixture
+def work():
+    """work(app, **settings) runs a real worker in this process, until nothing is due."""
+
+    def run(app, **settings):
+        with dbqueue.Worker(app, **{"burst": True, "shutdown_timeout": 1, **settings}) as worker:
+            assert worker.wait(60), "The worker still has jobs after 60 s"
 
     return run
 
