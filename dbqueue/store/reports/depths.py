@@ -124,3 +124,12 @@ def queues(db: Reader, cap: int = CAP) -> list[QueueReport]:
     rows = db.rows(sql, cap=cap, most=MOST_QUEUES)
     found = (QueueReport(name, Count(due, capped), *rest) for name, due, capped, *rest in rows)
     return sorted(found, key=lambda queue: queue.name)
+
+
+def queue_names(db: Reader) -> list[str]:
+    """Those that are paused, or ran a job in the last hour."""
+    sql = """
+        SELECT queue FROM dbqueue.throughput WHERE minute > now() - interval '1 hour'
+        UNION SELECT queue FROM dbqueue.paused_queues ORDER BY queue
+    """
+    return db.column(sql)
