@@ -67,7 +67,7 @@ def main(
         return
     rows = _chosen(groups, only or "main")
     trials = dict.fromkeys(trial for row in rows for trial in row.trials)
-    rounds = runs or (1 if quick else 3)
+    rounds = 1 if all(trial.once for trial in trials) else runs or (1 if quick else 3)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as on Ctrl-C
     with ExitStack() as cleanup:
         try:

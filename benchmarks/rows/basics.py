@@ -93,7 +93,7 @@ ROWS = [
         [Figure(Trial("session: ORM row", orm.flush_in_a_session), label="adding one ORM row")],
         at_least(1),
     ),
-    *_latency_rows(PGQUEUER_DEFAULTS, GRAPHILE, CHANCY),
+    *_latency_rows(PGQUEUER_DEFAULTS, CHANCY),  # the two that wake soonest
     Row(
         "crowd",
         "16 clients enqueue and commit, 2 ms a flush, a worker listening",

@@ -27,7 +27,7 @@ SOAK = [
         )
         for key, what, target, unit in (
             ("p99_ms", "Enqueue to start, p99", None, " ms"),
-            ("pss_mb", "Worker memory", at_most(1.1), " MB"),
+            ("rss_mb", "Worker RSS", at_most(1.1), " MB"),
             ("table_mb", "`jobs` with its indexes", None, " MB"),
         )
         for phase in ("during", "after")

@@ -117,6 +117,8 @@ class Crowd:
             # Processes, since threads would queue for the interpreter and not for the disk.
             with dbqueue_worker(url), multiprocessing.get_context("fork").Pool(CLIENTS) as pool:
                 commits = pool.starmap(self._client, [(url, now() + 0.7)] * CLIENTS, chunksize=1)
+                pool.close()
+                pool.join()
         return {"rate": sum(commits) / self.seconds}
 
     def _client(self, url: str, start: float) -> int:

@@ -14,7 +14,7 @@ from benchmarks.server import Connection, with_parts
 from benchmarks.trial import Failed, Figures
 from benchmarks.trials.drain import Drain
 
-JOBS = 3_000
+JOBS = 5_000
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def soak(lab: Lab) -> Figures:
     return {"jobs": commits * (RATE // COMMITS)} | {
         f"{figure}_{phase}": max(sample[figure] for sample in part)
         for phase, part in phases.items()
-        for figure in ("p99_ms", "pss_mb", "table_mb")
+        for figure in ("p99_ms", "rss_mb", "table_mb")
     }
 
 
