@@ -3,7 +3,7 @@
 import random
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -40,11 +40,28 @@ class Connection(Database):
 
     def results(self, sql: str, /, **params: object) -> list[Rows]:
         """Run several statements in one round trip and one transaction; the rows of each."""
+        return self._send(PRELUDE + for_psycopg(sql, self.schema), params)[1:]
+
+    def script(self, sql: str) -> list[Rows]:
+        """`results` for finished text, qualified and quoted, where binding would cost too much."""
+        return self._send(PRELUDE + sql, None)[1:]
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        self._send("BEGIN", None)
+        try:
+            yield
+        except BaseException:
+            self.close()  # a rollback that cannot hang
+            raise
+        self._send("COMMIT", None)
+
+    def _send(self, sql: str, params: Mapping[str, object] | None) -> list[Rows]:
         connection = self.open()
         cursor = self._cursor
         self.busy_since = time.monotonic()
         try:
-            cursor.execute(PRELUDE + for_psycopg(sql, self.schema), params)
+            cursor.execute(sql, params)
         except psycopg.Error as error:
             # A server that turned read-only may no longer be the primary: look it up afresh.
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) or connection.broken:
@@ -53,14 +70,9 @@ class Connection(Database):
         finally:
             self.busy_since = None
         results: list[Rows] = []
-        while cursor.nextset():
+        while not results or cursor.nextset():
             results.append(cursor.fetchall() if cursor.rownumber is not None else [])
         return results
-
-    @contextmanager
-    def atomic(self) -> Iterator[None]:
-        with self.open().transaction():
-            yield
 
     @property
     def is_open(self) -> bool:
@@ -92,7 +104,7 @@ class Connection(Database):
 
     def listen(self, table: str) -> None:
         channel = qualify(f"dbqueue.{table}", self.schema)
-        self.open().execute(compose.SQL("LISTEN {}").format(compose.Identifier(channel)))
+        self._send(f"LISTEN {compose.Identifier(channel).as_string()}", None)
 
     def notify(self, table: str, payload: str) -> None:
         self.rows(f"SELECT pg_notify('dbqueue.{table}', :payload)", payload=payload)

@@ -4,7 +4,8 @@ from collections import deque
 from time import monotonic
 
 from dbqueue.running.run import Claim, Run
-from dbqueue.store import claims, workers
+from dbqueue.store import workers
+from dbqueue.store.claiming import Source, claim_jobs
 from dbqueue.store.connection import Connection
 from dbqueue.worker.completer import Completer
 from dbqueue.worker.intake import Intake
@@ -89,10 +90,10 @@ class Feed(Chore):
     def _claim(self, db: Connection, wanted: int, free: int, seats: int) -> tuple[int, bool]:
         """Returns how many it claimed, and whether there may be more."""
         claimed = 0
-        dry: set[int] = set()
+        dry: set[Lane] = set()
         for lane, share in self.lanes.shares(wanted):
             share = min(share, wanted - claimed)
-            if share <= 0 or id(lane) in dry:
+            if share <= 0 or lane in dry:
                 continue
             count, limit = self._claim_from(
                 db, lane, share, max(free - claimed, 0), seats - claimed
@@ -102,7 +103,7 @@ class Feed(Chore):
             if count == limit < share:
                 return claimed, True  # only a probe: this lane still goes before the next
             if count < limit:
-                dry.add(id(lane))
+                dry.add(lane)
                 if claimed >= free and count and not self.lanes.weighted:
                     break
         return claimed, 0 < wanted == claimed
@@ -112,21 +113,12 @@ class Feed(Chore):
     ) -> tuple[int, int]:
         """Returns how many it claimed, and how many it asked for."""
         start, limit = lane.cursor.plan(share)
+        source = Source(lane.queue, lane.pattern, self.pool.is_async)
         token = self._host.new_claim()
         db.open()  # a failure to connect leaves no doubt
         began = monotonic()
         try:
-            found = claims.claim_jobs(
-                db,
-                start,
-                worker=self._host.id,
-                claim=token,
-                queue=lane.queue,
-                pattern=lane.pattern,
-                is_async=self.pool.is_async,
-                limit=limit,
-                free=free,
-            )
+            found = claim_jobs(db, self._host.id, token, source, start, limit, free)
             claim = Claim(self._host, token, found.at)
             runs, parked = self._intake.sort(db, self.pool, found.rows, claim, seats)
         except BaseException:

@@ -69,11 +69,13 @@ class Intake:
             self.taken += len(runs)
             return {pool: runs} if runs else {}, 0
 
-        verdicts = self._admit(db, [run for run in runs if is_limited(run)], seats)
+        for run in runs:
+            run.isolated = self._threads.isolate is not None and needs_isolation(run)
+        # An isolated job is admitted by its own process, just before it starts there.
+        verdicts = self._admit(db, [r for r in runs if is_limited(r) and not r.isolated], seats)
         pools: defaultdict[Pool, list[Run]] = defaultdict(list)
         for run in runs:
             if verdicts.get(run, "admitted") == "admitted":
-                run.isolated = self._threads.isolate is not None and needs_isolation(run)
                 pools[self.pool_of(run)].append(run)
                 self.taken += 1
         self._completer.hand_back([run for run, said in verdicts.items() if said == "unseated"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from dbqueue.errors import SetupError
-from dbqueue.store.claims import HEAD, Claim, Place
+from dbqueue.store.claiming import Claimed, Place
 
 _WEIGHTED = re.compile(r"(.*?)\s*:\s*([-+]?[\d.]*)")
 
@@ -23,22 +23,22 @@ class Cursor:
     PROBE = 10  # so few rows that the time of their claim is the time of the scan
 
     def __init__(self) -> None:
-        self._place = HEAD
+        self._place: Place | None = None
         self._until = 0.0
         self._next_probe = 0.0
         self._last_scan = 0.0
 
-    def plan(self, limit: int) -> tuple[Place, int]:
-        """Where to start, and how many to ask for."""
+    def plan(self, limit: int) -> tuple[Place | None, int]:
+        """Where to start, if not at the head, and how many to ask for."""
         now = monotonic()
-        if now < self._until:
+        if now < self._until and self._place:
             return self._place, limit
-        return HEAD, min(limit, self.PROBE) if now >= self._next_probe else limit
+        return None, min(limit, self.PROBE) if now >= self._next_probe else limit
 
-    def learn(self, start: Place, claim: Claim) -> None:
+    def learn(self, start: Place | None, claim: Claimed) -> None:
         if claim.rows:
             self._place = claim.rows[-1][:3]
-        if start is HEAD and len(claim.rows) <= self.PROBE:
+        if start is None and len(claim.rows) <= self.PROBE:
             scan = min(claim.seconds, self._last_scan)  # once may be chance
             self._last_scan = claim.seconds
             now = monotonic()
@@ -47,10 +47,10 @@ class Cursor:
 
     def pause(self) -> float:
         """The seconds until the next scan from the head. Only that can prove a lane empty."""
-        return self._until - monotonic() if self._until else math.inf
+        return self._until - monotonic() if self._until and self._place else math.inf
 
 
-@dataclass
+@dataclass(eq=False)
 class Lane:
     """One entry of `--queues`."""
 

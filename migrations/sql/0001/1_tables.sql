@@ -110,6 +110,7 @@ CREATE TABLE dbqueue.workers (
     threads           integer NOT NULL,
     async_slots       integer NOT NULL,
     listening         boolean NOT NULL,
+    isolates          boolean NOT NULL DEFAULT false, -- gives suspects processes of their own
     started_at        timestamptz NOT NULL DEFAULT now(),
     heartbeat_at      timestamptz NOT NULL DEFAULT now(),
     -- The connection of the last heartbeat. Once it is gone, silence needs less patience.
