@@ -1,10 +1,12 @@
 """Inserting calls in the caller's transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from dbqueue.call import Call
 from dbqueue.errors import WrongType
+from dbqueue.origins import origin_of
 from dbqueue.preparing import Prepared, is_plain, prepare
 from dbqueue.refs import JobRef
 from dbqueue.store import inserts
@@ -20,7 +22,8 @@ BYTES_A_STATEMENT = 8 * 2**20
 def enqueue_one(app: "App", caller: Caller, call: Call) -> JobRef[Any]:
     if is_plain(app, call):
         args: Any = call.packed
-        return JobRef(app, inserts.insert_job(caller, call.options.new_job, args))
+        id = inserts.insert_job(caller, call.options.new_job, args)
+        return JobRef(app, id, False, origin_of(caller))
     chunk = Chunk(app, caller)
     chunk.add(prepare(app, caller, call))
     if not chunk.special:
@@ -96,13 +99,14 @@ class Chunk:
 
     def insert(self) -> list[JobRef[Any]]:
         app = self.app
-        refs: list[JobRef[Any]]
+        rows: Iterable[Sequence[Any]]
         if self.has_unique:
             rows = inserts.insert_unique_jobs(self.caller, self.jobs, self.args)
-            refs = [JobRef(app, id, duplicate) for id, duplicate in rows]
         else:
             ids = inserts.insert_jobs(self.caller, self.jobs, self.args, self.batch_id)
-            refs = [JobRef(app, id) for id in ids]
+            rows = zip(ids, repeat(False))
+        origin = origin_of(self.caller)
+        refs: list[JobRef[Any]] = [JobRef(app, id, duplicate, origin) for id, duplicate in rows]
         if self.special:
             self._link_parents(refs)
             self._run_hooks(refs)

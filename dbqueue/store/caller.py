@@ -101,7 +101,9 @@ class SessionCaller(ConnectionCaller):
         except UnboundExecutionError:
             if self.model is not None:
                 return session.connection(bind_arguments={"mapper": inspect(type(self.model))})
-            binds = set(session.binds.values())
+            # SQLAlchemy 2.0 keeps them private.
+            by_key = getattr(session, "binds", None) or getattr(session, "_Session__binds", {})
+            binds = set(by_key.values())
             if len(binds) == 1:
                 return session.connection(bind_arguments={"bind": binds.pop()})
             raise WrongValue(

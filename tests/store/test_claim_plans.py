@@ -40,9 +40,13 @@ def claim(db):
 def add(db, count, queue="mail", priority=0, state="ready", is_async=False):
     db.execute(
         """INSERT INTO dbqueue.jobs (name, queue, priority, state, is_async, notify)
-           SELECT 'job', :queue, :priority, :state, :is_async, false FROM generate_series(1, :count)""",
-        count=count, queue=queue, priority=priority,
-        state=state, is_async=is_async,
+           SELECT 'job', :queue, :priority, :state, :is_async, false
+           FROM generate_series(1, :count)""",
+        count=count,
+        queue=queue,
+        priority=priority,
+        state=state,
+        is_async=is_async,
     )
 
 

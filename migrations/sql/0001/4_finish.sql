@@ -123,6 +123,7 @@ DECLARE
     saved text;
     soonest timestamptz;
     due timestamptz;
+    batch bigint;
 BEGIN
     FOREACH outcome IN ARRAY p_outcomes LOOP
         SELECT cancelling INTO cancelled FROM dbqueue.jobs
@@ -153,8 +154,13 @@ BEGIN
                 error_type = coalesce(outcome.error ->> 'type', error_type),
                 errors = dbqueue.with_error(errors, outcome.error)
             WHERE id = outcome.id
-            RETURNING state, CASE WHEN state <> 'failed' THEN least(soonest, run_at) ELSE soonest END
-            INTO saved, soonest;
+            RETURNING state, run_at, batch_id INTO saved, due, batch;
+            IF saved <> 'failed' THEN
+                soonest := least(soonest, due);
+            ELSIF batch IS NOT NULL THEN
+                -- Now, or a retry or a delete could hide the failure from the batch's callbacks.
+                PERFORM dbqueue.settle_batch(batch);
+            END IF;
         END IF;
         RETURN NEXT saved;
     END LOOP;
