@@ -2,15 +2,17 @@
 
 import logging
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any, TextIO
 
-import orjson
-
+from dbqueue import safe_json
 from dbqueue.settings import Settings
-from dbqueue.text import printable, storable
+from dbqueue.text import printable
+
+# What a record has beyond these came from `extra=`.
+_BUILT_IN = {*vars(logging.LogRecord("", 0, "", 0, "", None, None)), "message", "asctime"}
 
 
 class Handler(logging.StreamHandler[TextIO]):
@@ -18,26 +20,51 @@ class Handler(logging.StreamHandler[TextIO]):
 
     def __init__(self, as_json: bool) -> None:
         super().__init__(sys.stderr)
-        self._line = _json_line if as_json else _text_line
+        self.as_json = as_json
+        self.setFormatter(JsonFormatter() if as_json else TextFormatter())
 
-    def format(self, record: logging.LogRecord) -> str:
-        fields = dict(getattr(record, "fields", {}))
-        if getattr(record, "job_id", None) is not None:
-            fields.setdefault("job_id", record.__dict__["job_id"])
-        if record.exc_info:
-            fields["traceback"] = logging.Formatter().formatException(record.exc_info)
-        return self._line(
-            record.created, record.levelname, record.name, record.getMessage(), fields
-        )
+    # These two write many INFO entries at once. A LogRecord costs more than a quick job.
 
-    def write_many(self, logger: str, entries: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
-        """Entries at the INFO level, in one write. A LogRecord costs more than a quick job."""
-        now, line = time.time(), self._line
-        text = "".join([line(now, "INFO", logger, *entry) + "\n" for entry in entries])
+    def write_messages(self, messages: Iterable[str]) -> None:
+        start = f"{_stamp(time.time())} INFO    "
+        self._write([f"{start}{message}\n" for message in messages])
+
+    def write_objects(self, logger: str, entries: Iterable[Mapping[str, Any]]) -> None:
+        start = {"time": _stamp(time.time()), "level": "info", "logger": logger}
+        self._write([safe_json.dumps({**start, **entry}) + "\n" for entry in entries])
+
+    def _write(self, lines: list[str]) -> None:
         assert self.lock is not None
         with self.lock:
-            self.stream.write(text)
+            self.stream.write("".join(lines))
             self.stream.flush()
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        source = "" if record.name.partition(".")[0] == "dbqueue" else f"{record.name}: "
+        job_id = getattr(record, "job_id", None)
+        if job_id is not None and not (record.name == "dbqueue.jobs" and hasattr(record, "job")):
+            source += f"[job {job_id}] "
+        line = f"{_stamp(record.created)} {record.levelname:<7} {source}{record.getMessage()}"
+        details = _details(self, record)
+        return printable(line) + (f"\n{indented(details)}" if details else "")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, Any] = {
+            "time": _stamp(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if details := _details(self, record):
+            entry["traceback"] = details
+        for name, value in vars(record).items():
+            if name not in _BUILT_IN and not (name == "job_id" and value is None):
+                entry.setdefault(name, value)
+        return safe_json.dumps(entry)
 
 
 def configure(settings: Settings) -> None:
@@ -45,47 +72,36 @@ def configure(settings: Settings) -> None:
     as_json = settings.log_format == "json"
     level = settings.log_level.upper()
     logging.basicConfig(level=level, handlers=[Handler(as_json)], force=as_json)
+    if as_json:
+        logging.captureWarnings(True)
     logging.getLogger("dbqueue").setLevel(level)
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
 
 
 def sole_handler(logger: logging.Logger) -> Handler | None:
-    """Our handler, if nothing else would see the logger's records."""
+    """Our handler, if nothing else would see the logger's records, or hold them back."""
     handlers = []
     current: logging.Logger | None = logger
     while current is not None:
         handlers += current.handlers
         current = current.parent if current.propagate else None
     only = handlers[0] if len(handlers) == 1 and not logger.filters else None
-    return only if isinstance(only, Handler) and not only.filters else None
+    if not isinstance(only, Handler) or only.filters or only.level > logging.INFO:
+        return None
+    return only if isinstance(only.formatter, TextFormatter | JsonFormatter) else None
 
 
-def _text_line(at: float, level: str, logger: str, message: str, fields: Mapping[str, Any]) -> str:
-    if logger == "dbqueue.jobs" and "job" in fields:
-        source = ""
+def indented(text: str) -> str:
+    return "\n".join(f"    {printable(line)}" for line in text.splitlines())
+
+
+def _details(formatter: logging.Formatter, record: logging.LogRecord) -> str:
+    if record.exc_info:
+        traceback = formatter.formatException(record.exc_info)
     else:
-        source = "" if logger.startswith("dbqueue") else f"{logger}: "
-        source += f"[job {fields['job_id']}] " if "job_id" in fields else ""
-    line = f"{_second(int(at))}.{int(at % 1 * 1000):03}Z {level:<7} {source}{printable(message)}"
-    if "traceback" in fields:
-        line += "".join(f"\n    {printable(each)}" for each in fields["traceback"].splitlines())
-    return line
+        traceback = textwrap.dedent(record.exc_text or "")
+    return "\n".join(filter(None, [traceback, record.stack_info]))
 
 
-def _json_line(at: float, level: str, logger: str, message: str, fields: Mapping[str, Any]) -> str:
-    entry = {
-        "time": f"{_second(int(at))}.{int(at % 1 * 1000):03}Z",
-        "level": level.lower(),
-        "logger": logger,
-        "message": message,
-        **fields,
-    }
-    try:
-        return orjson.dumps(entry, default=str).decode()
-    except TypeError:  # a lone surrogate
-        return orjson.dumps({k: storable(str(v), 10**6) for k, v in entry.items()}).decode()
-
-
-@lru_cache(maxsize=2)
-def _second(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+def _stamp(at: float) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(at))}.{int(at % 1 * 1000):03}Z"
