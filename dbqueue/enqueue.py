@@ -11,6 +11,7 @@ from dbqueue.preparing import Prepared, is_plain, prepare
 from dbqueue.refs import JobRef
 from dbqueue.store import inserts
 from dbqueue.store.caller import Caller
+from dbqueue.store.unique import insert_unique_jobs
 
 if TYPE_CHECKING:
     from dbqueue.app import App
@@ -101,7 +102,7 @@ class Chunk:
         app = self.app
         rows: Iterable[Sequence[Any]]
         if self.has_unique:
-            rows = inserts.insert_unique_jobs(self.caller, self.jobs, self.args)
+            rows = insert_unique_jobs(self.caller, self.jobs, self.args)
         else:
             ids = inserts.insert_jobs(self.caller, self.jobs, self.args, self.batch_id)
             rows = zip(ids, repeat(False))

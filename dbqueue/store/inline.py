@@ -13,7 +13,7 @@ from dbqueue.store.database import Database, as_array
 def register_worker(db: Database) -> int:
     id = new_id()
     row = {"host": "test", "pid": 0, "queues": "*", "patterns": [], "names": [], "listening": False}
-    workers.register(db, {"id": id, "threads": 1, "async_slots": 1, **row})
+    workers.register(db, {"id": id, "threads": 1, "async_slots": 1, "isolates": False, **row})
     return id
 
 
@@ -38,7 +38,7 @@ def claim_next(
     sql = """
         SELECT claimed.* FROM dbqueue.jobs AS job, dbqueue.claim_jobs(
             :worker, :claim, job.queue, NULL, job.is_async,
-            ROW(job.priority, job.run_at, job.id - 1)::dbqueue.place, 1, 1) AS claimed
+            ROW(job.priority, job.run_at, job.id - 1, job.priority), 1, 1) AS claimed
         WHERE job.id = :id
     """
     rows: Any = id and db.rows(sql, worker=worker, claim=claim, id=id)

@@ -47,14 +47,6 @@ def insert_jobs(
     return sorted(ids)
 
 
-def insert_unique_jobs(
-    db: Database, jobs: Sequence[NewJob], args: Sequence[str]
-) -> Sequence[Sequence[Any]]:
-    """For each job its id, and whether that is the id of a twin that was waiting already."""
-    records = as_json([{**job, "args": text} for job, text in zip(jobs, args, strict=True)])
-    return db.rows(f"SELECT * FROM dbqueue.insert_unique_jobs({_RECORDS})", jobs=records)
-
-
 def insert_dependencies(db: Database, edges: Sequence[Mapping[str, int]]) -> None:
     db.execute(
         """

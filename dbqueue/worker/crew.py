@@ -19,6 +19,7 @@ from dbqueue.worker.loop import Chore, Loop
 from dbqueue.worker.pools import AsyncPool, ThreadPool
 from dbqueue.worker.scheduler import Scheduler, all_definitions
 from dbqueue.worker.sessions import WorkerHost
+from dbqueue.worker.sorter import Sorter
 from dbqueue.worker.upkeep import Upkeep
 from dbqueue.worker.watchdog import Monitor, Watchdog
 
@@ -43,7 +44,7 @@ class Crew:
         self.watchdog = Watchdog(self.pools, self.tasks)
         self.upkeep = upkeep = Upkeep(self.look_for_jobs)
         self.intake = intake = Intake(
-            host, self.threads, self.tasks, completer, upkeep.lines.expect, settings.max_jobs
+            host, self.threads, self.tasks, completer, upkeep.lines, settings.max_jobs
         )
         self.feeds = [
             Feed(host, pool, settings.queues, settings.poll_interval, intake, completer)
@@ -58,6 +59,7 @@ class Crew:
 
         scheduler = Scheduler(app, id, all_definitions(app, settings.schedules), self.look_for_jobs)
         chores: list[Chore] = [self.presence, *upkeep.chores, scheduler, Pruner(settings)]
+        chores.append(Sorter(app, self.threads))
         if settings.burst:
             chores.append(Burst(id, self.feeds, intake, upkeep, scheduler, on_drained))
 

@@ -2,10 +2,11 @@
 
 from collections import deque
 from time import monotonic
+from typing import NamedTuple
 
 from dbqueue.running.run import Claim, Run
 from dbqueue.store import workers
-from dbqueue.store.claiming import Source, claim_jobs
+from dbqueue.store.claiming import Source, Stretch, claim_jobs
 from dbqueue.store.connection import Connection
 from dbqueue.worker.completer import Completer
 from dbqueue.worker.intake import Intake
@@ -20,6 +21,12 @@ LARGEST_CLAIM = 1000
 STALE = 0.1
 # A claim whose answer was lost may still be under way in the database for this long.
 DOUBT = 120.0
+
+
+class Room(NamedTuple):
+    limit: int
+    free: int  # slots; at least 1, so that an empty claim means an empty queue
+    seats: int  # jobs that will start soon
 
 
 class Feed(Chore):
@@ -79,7 +86,7 @@ class Feed(Chore):
             self._backoff.reset()
         if more:
             return 0
-        if claimed >= free and wanted:  # it may have stopped at a job that must not wait
+        if claimed and claimed >= free:  # it may have stopped at a job that must not wait
             return self._await_room(pool.size - 1)
         return min(self._backoff.next(), *(lane.cursor.pause() for lane in self.lanes.all))
 
@@ -95,32 +102,32 @@ class Feed(Chore):
             share = min(share, wanted - claimed)
             if share <= 0 or lane in dry:
                 continue
-            count, limit = self._claim_from(
-                db, lane, share, max(free - claimed, 0), seats - claimed
-            )
+            stretches, limit = lane.cursor.plan(share)
+            count = 0
+            for stretch in stretches:
+                if count < limit:
+                    taken = claimed + count
+                    room = Room(limit - count, max(free - taken, 1), seats - taken)
+                    count += self._claim_from(db, lane, stretch, room)
             claimed += count
             self.lanes.note(lane, count, count < limit)
             if count == limit < share:
                 return claimed, True  # only a probe: this lane still goes before the next
             if count < limit:
                 dry.add(lane)
-                if claimed >= free and count and not self.lanes.weighted:
-                    break
+                if count and claimed >= free and not self.lanes.weighted:
+                    break  # it may have stopped at a job that must not wait
         return claimed, 0 < wanted == claimed
 
-    def _claim_from(
-        self, db: Connection, lane: Lane, share: int, free: int, seats: int
-    ) -> tuple[int, int]:
-        """Returns how many it claimed, and how many it asked for."""
-        start, limit = lane.cursor.plan(share)
+    def _claim_from(self, db: Connection, lane: Lane, stretch: Stretch | None, room: Room) -> int:
         source = Source(lane.queue, lane.pattern, self.pool.is_async)
         token = self._host.new_claim()
         db.open()  # a failure to connect leaves no doubt
         began = monotonic()
         try:
-            found = claim_jobs(db, self._host.id, token, source, start, limit, free)
+            found = claim_jobs(db, self._host.id, token, source, stretch, room.limit, room.free)
             claim = Claim(self._host, token, found.at)
-            runs, parked = self._intake.sort(db, self.pool, found.rows, claim, seats)
+            runs, parked = self._intake.sort(db, self.pool, found.rows, claim, room.seats)
         except BaseException:
             self._doubtful[token] = began + DOUBT
             raise
@@ -130,8 +137,9 @@ class Feed(Chore):
         self._pace.submitted(len(runs.get(self.pool, ())))
         self._pace.round_trip = monotonic() - began
         self._parked += parked
-        lane.cursor.learn(start, found)
-        return len(found.rows), limit
+        count = len(found.rows)
+        lane.cursor.learn(stretch, found, ran_dry=count < min(room.free, room.limit))
+        return count
 
     def _hand_back_stale(self) -> None:
         ahead = self._ahead

@@ -2,8 +2,6 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from time import monotonic
 
 from dbqueue.declaration import Declaration
 from dbqueue.running.run import Claim, Run
@@ -12,6 +10,7 @@ from dbqueue.store.claims import ClaimedRow
 from dbqueue.store.connection import Connection
 from dbqueue.worker.admission import admit, is_limited
 from dbqueue.worker.completer import Completer
+from dbqueue.worker.lines import Lines
 from dbqueue.worker.pools import AsyncPool, Pool, ThreadPool
 from dbqueue.worker.sessions import WorkerHost
 
@@ -23,7 +22,7 @@ class Intake:
         threads: ThreadPool,
         tasks: AsyncPool,
         completer: Completer,
-        on_rate: Callable[[float], None],
+        lines: Lines,
         max_jobs: int | None,
     ) -> None:
         self.taken = 0
@@ -32,7 +31,7 @@ class Intake:
         self._threads = threads
         self._tasks = tasks
         self._completer = completer
-        self._on_rate = on_rate
+        self._lines = lines
         # By pool and name: the declarations whose jobs need no second look.
         self._simple: dict[Pool, dict[str, Declaration]] = {
             pool: {
@@ -72,7 +71,8 @@ class Intake:
         for run in runs:
             run.isolated = self._threads.isolate is not None and needs_isolation(run)
         # An isolated job is admitted by its own process, just before it starts there.
-        verdicts = self._admit(db, [r for r in runs if is_limited(r) and not r.isolated], seats)
+        limited = [run for run in runs if is_limited(run) and not run.isolated]
+        verdicts = admit(db, limited, seats, self._lines)
         pools: defaultdict[Pool, list[Run]] = defaultdict(list)
         for run in runs:
             if verdicts.get(run, "admitted") == "admitted":
@@ -80,12 +80,3 @@ class Intake:
                 self.taken += 1
         self._completer.hand_back([run for run, said in verdicts.items() if said == "unseated"])
         return pools, sum(said == "parked" for said in verdicts.values())
-
-    def _admit(self, db: Connection, runs: list[Run], seats: int) -> dict[Run, str]:
-        verdicts = admit(db, runs, seats) if runs else {}
-        now = monotonic()
-        for run in verdicts:
-            if run.declaration and (rate := run.declaration.rate):
-                run.start_by = now + 0.7 * rate.leeway  # the rest is for the answer's way here
-                self._on_rate(rate.window)
-        return verdicts

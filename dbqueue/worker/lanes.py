@@ -4,50 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from time import monotonic
 
 from dbqueue.errors import SetupError
-from dbqueue.store.claiming import Claimed, Place
+from dbqueue.worker.cursor import Cursor
 
 _WEIGHTED = re.compile(r"(.*?)\s*:\s*([-+]?[\d.]*)")
-
-
-class Cursor:
-    """Skips the dead index entries at the head of a queue, which an old snapshot lets pile up.
-
-    A job that sorts before the cursor waits for the next scan from the head. So the cursor is used
-    only while such scans are slow, and they still get a fixed share of the time.
-    """
-
-    SLOW = 0.001
-    PROBE = 10  # so few rows that the time of their claim is the time of the scan
-
-    def __init__(self) -> None:
-        self._place: Place | None = None
-        self._until = 0.0
-        self._next_probe = 0.0
-        self._last_scan = 0.0
-
-    def plan(self, limit: int) -> tuple[Place | None, int]:
-        """Where to start, if not at the head, and how many to ask for."""
-        now = monotonic()
-        if now < self._until and self._place:
-            return self._place, limit
-        return None, min(limit, self.PROBE) if now >= self._next_probe else limit
-
-    def learn(self, start: Place | None, claim: Claimed) -> None:
-        if claim.rows:
-            self._place = claim.rows[-1][:3]
-        if start is None and len(claim.rows) <= self.PROBE:
-            scan = min(claim.seconds, self._last_scan)  # once may be chance
-            self._last_scan = claim.seconds
-            now = monotonic()
-            self._until = now + 20 * scan if scan > self.SLOW else 0
-            self._next_probe = 0 if claim.seconds > self.SLOW else now + 0.05
-
-    def pause(self) -> float:
-        """The seconds until the next scan from the head. Only that can prove a lane empty."""
-        return self._until - monotonic() if self._until and self._place else math.inf
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 import pytest
 
 from dbqueue.store import outcomes
-from dbqueue.store.claiming import Source, claim_jobs
+from dbqueue.store.claiming import Source, Stretch, claim_jobs
 from dbqueue.store.connection import Connection
 from dbqueue.store.inline import register_worker
 
@@ -106,7 +106,7 @@ def test_a_cursor_skips_what_an_old_snapshot_keeps(db, url, claim, source):
         holder.open().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         place = claim(source, MANY)[-1][:3]
         from_the_head, _ = blocks_read(db, lambda: claim(source))
-        from_the_cursor, rows = blocks_read(db, lambda: claim(source, after=place))
+        from_the_cursor, rows = blocks_read(db, lambda: claim(source, after=Stretch(place, False)))
     assert len(rows) == 10
     assert from_the_cursor < 200 < from_the_head / 3
 

@@ -135,3 +135,18 @@ def test_an_urgent_job_is_still_found_while_an_old_snapshot_is_held(app, url, en
         eventually(lambda: len(sql("SELECT FROM dbqueue.finished_jobs OFFSET 49999")) == 1, 60)
         sql("INSERT INTO dbqueue.jobs (name, priority) VALUES ('urgent', -1)")
         assert urgent.wait(30)
+
+
+def test_busy_threads_do_not_hold_up_an_async_job_from_plain_sql(app, engine, sql):
+    ran = threading.Event()
+    block = app.job(lambda: ran.wait(60) and None, name="block")
+
+    @app.job(name="wake")
+    async def wake():
+        ran.set()
+
+    app.enqueue_all(engine, [block.call()] * 3)
+    with dbqueue.Worker(app, threads=1):
+        eventually(lambda: sql("SELECT FROM dbqueue.jobs WHERE state = 'running'"))
+        sql("INSERT INTO dbqueue.jobs (name) VALUES ('wake')")
+        assert ran.wait(20)

@@ -12,31 +12,41 @@ CREATE FUNCTION dbqueue.ready_queues(p_pattern text) RETURNS SETOF text LANGUAGE
       AND NOT EXISTS (SELECT FROM dbqueue.paused_queues AS paused WHERE paused.queue = hop.queue)
 $$;
 
-CREATE TYPE dbqueue.place AS (priority integer, run_at timestamptz, id bigint);
+-- A stretch of the order: after a place, and up to the end of a priority.
+CREATE TYPE dbqueue.stretch AS (priority integer, run_at timestamptz, id bigint, last_priority integer);
 
--- Ready jobs after a place in the order: of all queues, and of one. Both are inlined.
-CREATE FUNCTION dbqueue.front(p_async boolean, p_after dbqueue.place)
+-- Never claimed ahead: a unique job, which loses its key to the claim, a suspect in a crash, and a
+-- job whose arguments would fill the worker's memory.
+CREATE FUNCTION dbqueue.must_start(unique_key text, deaths smallint, args json) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT unique_key IS NOT NULL OR deaths > 0 OR pg_column_size(args) > 8000
+$$;
+
+-- Ready jobs in a stretch: of all queues, and of one. Both are inlined.
+CREATE FUNCTION dbqueue.front(p_async boolean, p_in dbqueue.stretch)
 RETURNS TABLE (row_id tid, queue text) LANGUAGE sql STABLE AS $$
     SELECT ctid, queue FROM dbqueue.jobs
     WHERE state = 'ready' AND is_async = p_async
-      AND (priority, run_at, id) > (p_after.priority, p_after.run_at, p_after.id)
+      AND (priority, run_at, id) > (p_in.priority, p_in.run_at, p_in.id)
+      AND priority <= p_in.last_priority
     ORDER BY priority, run_at, id
 $$;
 
-CREATE FUNCTION dbqueue.front_of(p_queue text, p_async boolean, p_after dbqueue.place)
+CREATE FUNCTION dbqueue.front_of(p_queue text, p_async boolean, p_in dbqueue.stretch)
 RETURNS TABLE (row_id tid, priority integer, run_at timestamptz, id bigint)
 LANGUAGE sql STABLE AS $$
     SELECT ctid, priority, run_at, id FROM dbqueue.jobs
     -- With a plain "=", the planner may filter the index of all queues instead.
     WHERE state = 'ready' AND queue = ANY (ARRAY[p_queue]) AND is_async = p_async
-      AND (priority, run_at, id) > (p_after.priority, p_after.run_at, p_after.id)
+      AND (priority, run_at, id) > (p_in.priority, p_in.run_at, p_in.id)
+      AND priority <= p_in.last_priority
     ORDER BY queue, priority, run_at, id
 $$;
 
 -- Locks the next jobs of the queue p_queue, or else of the queues like p_pattern.
 CREATE FUNCTION dbqueue.lock_next_jobs(
-    p_queue text, p_pattern text, p_async boolean, p_after dbqueue.place, p_limit integer
-) RETURNS TABLE (row_id tid, unique_key text, deaths smallint) LANGUAGE plpgsql AS $$
+    p_queue text, p_pattern text, p_async boolean, p_in dbqueue.stretch, p_limit integer
+) RETURNS TABLE (row_id tid, at_once boolean) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     now timestamptz := clock_timestamp();
@@ -47,30 +57,32 @@ BEGIN
     IF p_queue = ANY (paused) THEN
         RETURN;
     ELSIF p_queue IS NOT NULL THEN
-        RETURN QUERY SELECT ctid, unique_key, deaths FROM dbqueue.jobs
+        RETURN QUERY SELECT ctid, dbqueue.must_start(unique_key, deaths, args) FROM dbqueue.jobs
         WHERE state = 'ready' AND queue = ANY (ARRAY[p_queue]) AND is_async = p_async
-          AND (priority, run_at, id) > (p_after.priority, p_after.run_at, p_after.id)
+          AND (priority, run_at, id) > (p_in.priority, p_in.run_at, p_in.id)
+          AND priority <= p_in.last_priority
           AND run_at <= now
         ORDER BY queue, priority, run_at, id LIMIT p_limit FOR UPDATE SKIP LOCKED;
     ELSIF p_pattern = '%' AND paused = '{}' THEN
-        RETURN QUERY SELECT ctid, unique_key, deaths FROM dbqueue.jobs
+        RETURN QUERY SELECT ctid, dbqueue.must_start(unique_key, deaths, args) FROM dbqueue.jobs
         WHERE state = 'ready' AND is_async = p_async
-          AND (priority, run_at, id) > (p_after.priority, p_after.run_at, p_after.id)
+          AND (priority, run_at, id) > (p_in.priority, p_in.run_at, p_in.id)
+          AND priority <= p_in.last_priority
           AND run_at <= now
         ORDER BY priority, run_at, id LIMIT p_limit FOR UPDATE SKIP LOCKED;
     ELSE
         -- Sift the front of all queues. Where others' jobs crowd it, merge the matching queues.
         candidates := ARRAY(
-            SELECT row_id FROM (SELECT * FROM dbqueue.front(p_async, p_after) LIMIT depth) AS front
+            SELECT row_id FROM (SELECT * FROM dbqueue.front(p_async, p_in) LIMIT depth) AS front
             WHERE queue LIKE p_pattern AND queue <> ALL (paused));
         IF cardinality(candidates) < p_limit + 50 THEN
             candidates := ARRAY(
                 SELECT row_id FROM dbqueue.ready_queues(p_pattern) AS name,
-                LATERAL (SELECT * FROM dbqueue.front_of(name, p_async, p_after) LIMIT depth) AS front
+                LATERAL (SELECT * FROM dbqueue.front_of(name, p_async, p_in) LIMIT depth) AS front
                 ORDER BY priority, run_at, id LIMIT depth);
         END IF;
         RETURN QUERY SELECT job.* FROM unnest(candidates) AS candidate, LATERAL (
-            SELECT ctid, unique_key, deaths FROM dbqueue.jobs
+            SELECT ctid, dbqueue.must_start(unique_key, deaths, args) FROM dbqueue.jobs
             WHERE ctid = candidate AND state = 'ready' AND run_at <= now FOR UPDATE SKIP LOCKED
         ) AS job LIMIT p_limit;
     END IF;
@@ -79,7 +91,7 @@ END $$;
 -- Claims up to p_limit jobs, of which the first p_free will start at once.
 CREATE FUNCTION dbqueue.claim_jobs(
     p_worker bigint, p_claim bigint, p_queue text, p_pattern text, p_async boolean,
-    p_after dbqueue.place, p_limit integer, p_free integer
+    p_in dbqueue.stretch, p_limit integer, p_free integer
 ) RETURNS TABLE (
     priority integer, run_at double precision, id bigint, name text, args text, queue text,
     attempt integer, extras text
@@ -91,12 +103,11 @@ DECLARE
     must_start boolean[];
 BEGIN
     -- Locking is a statement of its own, so that no plan can run it twice and exceed the limit.
-    SELECT array_agg(row_id), array_agg(unique_key IS NOT NULL OR deaths > 0) INTO locked, must_start
-    FROM dbqueue.lock_next_jobs(p_queue, p_pattern, p_async, p_after, p_limit);
+    SELECT array_agg(row_id), array_agg(at_once) INTO locked, must_start
+    FROM dbqueue.lock_next_jobs(p_queue, p_pattern, p_async, p_in, p_limit);
     IF locked IS NULL THEN
         RETURN;
     END IF;
-    -- Never claimed ahead: a unique job, which loses its key here, and a suspect in a crash.
     locked := locked[:coalesce(array_position(must_start, true, p_free + 1) - 1, p_limit)];
 
     -- A worker that was declared dead gets nothing: nobody would rescue it again.
