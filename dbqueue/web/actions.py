@@ -9,8 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from dbqueue.batch import Batch
 from dbqueue.errors import WrongValue
+from dbqueue.store import workflows
+from dbqueue.store.caller import connect
 from dbqueue.store.reports import Reader
 from dbqueue.web.inputs import Form, filters_in, number, optional_number, own_page, read_form
 from dbqueue.web.rendering import render
@@ -78,11 +79,12 @@ def _schedule(request: Request, db: Reader, form: Form) -> Response:
 
 
 def _batch(request: Request, db: Reader, form: Form) -> Response:
-    """Cancels in one transaction, or the batch could succeed half way through."""
-    verb, id = _verb(form, ("cancel",)), number(form.get("batch", ""), "batch")
-    with db.short_transaction() as connection:
-        cancelled = Batch(request.app.state.source.app, id).cancel(connection)
-    return _done(form, verb, cancelled)
+    """`Batch.cancel` in short transactions. The mark comes first, or it could yet succeed."""
+    _verb(form, ("cancel",))
+    id = number(form.get("batch", ""), "batch")
+    with db.short_transaction() as connection, connect(connection, db.schema, "cancel") as caller:
+        workflows.mark_batch_cancelled(caller, id)
+    return _jobs(request, db, Form(form, matching="1"))
 
 
 def _verb(form: Form, verbs: Collection[str]) -> str:

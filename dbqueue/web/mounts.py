@@ -34,9 +34,9 @@ def django_view(
 ) -> Callable[..., Any]:
     """For `re_path(r"^queue/(?P<path>.*)$", ...)`. `authorize` gets Django's own request."""
     from asgiref.sync import async_to_sync, iscoroutinefunction
-    from django.core.exceptions import PermissionDenied
-    from django.http import HttpResponse
-    from django.views.decorators.csrf import csrf_exempt
+    from django.core.exceptions import PermissionDenied  # type: ignore[import-untyped]
+    from django.http import HttpResponse  # type: ignore[import-untyped]
+    from django.views.decorators.csrf import csrf_exempt  # type: ignore[import-untyped]
 
     ask: Any = checked_authorize(authorize)
     ask = async_to_sync(ask) if iscoroutinefunction(ask) else ask

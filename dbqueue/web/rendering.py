@@ -98,8 +98,8 @@ def _indented(value: object) -> str:
 
 
 def _with_code(sentence: str) -> Markup:
-    """What stands in backticks is set as code."""
-    parts = enumerate(re.split(r"`([^`]*)`", sentence))
+    """Our commands and calls, which stand in backticks, are set as code."""
+    parts = enumerate(re.split(r"`((?:dbqueue |app\.|--)[^`]*)`", sentence))
     return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in parts)
 
 

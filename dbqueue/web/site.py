@@ -46,7 +46,7 @@ def site(app: App, read_only: bool, extra: Sequence[BaseRoute] = ()) -> Starlett
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     handlers = dict.fromkeys([HTTPException, Error, psycopg.Error], _trouble)
-    site = Starlette(routes=routes, exception_handlers=handlers)  # type: ignore[arg-type]
+    site = Starlette(routes=routes, exception_handlers=handlers)
     site.router.redirect_slashes = False  # it would name the host, which a proxy may hide
     site.state.source = Source(app)
     site.state.read_only = read_only

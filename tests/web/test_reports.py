@@ -7,8 +7,9 @@ import pytest
 from dbqueue.diagnosis import problems, why_waiting
 from dbqueue.errors import WrongValue
 from dbqueue.store import reports
-from dbqueue.store.reports import Count, Reader
+from dbqueue.store.reports import Count, Reader, reader
 from dbqueue.store.selections import FINISHED_STATES, LIVE_STATES
+from tests.support import eventually
 from tests.web.rows import add_jobs, add_worker
 
 STATES = LIVE_STATES + FINISHED_STATES
@@ -59,6 +60,7 @@ def test_paging_gives_each_match_once_and_in_order_whatever_the_window(db, sql):
             expected.reverse()
         filters = {"states": states} | {name: choices[name][0] for name in used}
         limits = {"size": chance.choice([1, 4, 50]), "window": chance.choice([3, 10, 48, 1000])}
+        limits["seconds"] = chance.choice([0, 60])
         assert every_page(db, filters, **limits) == expected, (filters, limits)
 
 
@@ -66,7 +68,7 @@ def test_a_rare_tag_or_a_small_batch_is_found_beyond_the_window(db, sql):
     old = add_jobs(sql, 2, "succeeded", tags=["rare"], batch_id=1)
     add_jobs(sql, 500, "succeeded")
     for filters in ({"tags": ["rare"]}, {"batch": 1}):
-        page = reports.job_page(db, filters, window=100)
+        page = reports.job_page(db, filters, window=100, seconds=0)
         assert ([job.id for job in page.jobs], page.next) == (old[::-1], None)
 
 
@@ -82,6 +84,15 @@ def test_counts_are_exact_up_to_the_cap(db, sql):
     capped = reports.state_counts(db, cap=5)
     assert (str(capped["failed"]), str(capped["cancelled"])) == ("5", "5+")
     assert capped["succeeded"].capped
+
+
+def test_counting_stops_sooner_in_a_large_table_until_it_is_vacuumed(db, sql, monkeypatch):
+    monkeypatch.setattr(reader, "_MOST_UNVACUUMED_PAGES", 10)
+    sql("ALTER TABLE dbqueue.jobs SET (autovacuum_enabled = off)")
+    add_jobs(sql, 10_001, "ready")
+    assert str(reports.state_counts(db)["ready"]) == "10,000+"
+    eventually(lambda: sql("VACUUM dbqueue.jobs") or db.cap() == reader.CAP)
+    assert str(reports.state_counts(db)["ready"]) == "10,001"
 
 
 def test_a_queue_knows_its_oldest_job_even_past_the_cap(db, sql):
@@ -208,7 +219,7 @@ def test_no_report_reads_more_than_a_window_of_a_large_table(db, sql, state):
         (reports.queues, {"cap": 100}),
         (reports.failures, {"window": 100}),
         (reports.batches, {"cap": 100}),
-        *((reports.job_page, {"filters": each, "window": 100}) for each in lists),
+        *((reports.job_page, {"filters": each, "window": 100, "seconds": 0}) for each in lists),
     ]
     read_so_far = """
         SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class

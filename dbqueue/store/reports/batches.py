@@ -5,8 +5,6 @@ from datetime import datetime
 
 from dbqueue.store.reports.reader import Count, Reader
 
-CAP = 100_000
-
 
 @dataclass(frozen=True)
 class BatchReport:
@@ -33,7 +31,7 @@ class BatchReport:
 
 
 def batches(
-    db: Reader, before: int | None = None, size: int = 25, cap: int = CAP
+    db: Reader, before: int | None = None, size: int = 25, cap: int | None = None
 ) -> list[BatchReport]:
     """The newest first. They share `cap`: a batch gets what smaller ones leave of it."""
     sql = """
@@ -42,7 +40,7 @@ def batches(
     """
     rows = db.rows(sql, before=before or 2**63 - 1, size=size)
     open_ids = [row[0] for row in sorted(rows, key=lambda row: row[2]) if not row[-1]]
-    counts = {}
+    counts, cap = {}, cap or db.cap()
     for place, id in enumerate(open_ids):
         pending, failed = counts[id] = _left(db, id, max(cap, 0) // (len(open_ids) - place))
         cap -= (pending + failed).value

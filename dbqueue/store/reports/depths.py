@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from dbqueue.store.reports.reader import Count, Reader
+from dbqueue.store.selections import LIVE_STATES
 
-CAP = 100_000
 MOST_QUEUES = 200
 
 # Each state's index, by its order. Without one, the planner may count along the primary key.
@@ -31,9 +31,11 @@ class QueueReport:
     errored: int
 
 
-def state_counts(db: Reader, cap: int = CAP) -> dict[str, Count]:
+def state_counts(db: Reader, cap: int | None = None) -> dict[str, Count]:
+    live, history = cap or db.cap(), cap or db.cap("finished_jobs")
+    caps = {state: live if state in LIVE_STATES else history for state in _INDEXED}
     counts = ", ".join(
-        f"(SELECT count(*) FROM (SELECT FROM {source} LIMIT :cap + 1) AS some_jobs) AS {state}"
+        f"(SELECT count(*) FROM (SELECT FROM {source} LIMIT :{state} + 1) AS some_jobs) AS {state}"
         for state, source in _INDEXED.items()
     )
     # Successes have no index of their own: they are the history less the rest.
@@ -48,14 +50,14 @@ def state_counts(db: Reader, cap: int = CAP) -> dict[str, Count]:
         ) END
         FROM (SELECT {counts} OFFSET 0) AS counts
     """
-    [row] = db.rows(sql, cap=cap)
-    found = {s: Count.up_to(cap, n) for s, n in zip([*_INDEXED, "succeeded"], row, strict=True)}
-    discarded, cancelled = found.pop("discarded"), found.pop("cancelled")
-    found["succeeded"] += Count(0, discarded.capped or cancelled.capped)
-    return found | {"discarded": discarded, "cancelled": cancelled}
+    [(*counted, succeeded)] = db.rows(sql, cap=history, **caps)
+    found = {state: Count.up_to(caps[state], n) for state, n in zip(caps, counted, strict=True)}
+    dropped = {state: found.pop(state) for state in ("discarded", "cancelled")}
+    unsure = Count(0, capped=any(count.capped for count in dropped.values()))
+    return found | {"succeeded": Count.up_to(history, succeeded) + unsure} | dropped
 
 
-def queues(db: Reader, cap: int = CAP) -> list[QueueReport]:
+def queues(db: Reader, cap: int | None = None) -> list[QueueReport]:
     """The queues that have due or running jobs, are paused, or ran a job in the last hour.
 
     Those with ready jobs share `cap`. Of more than MOST_QUEUES, the deepest are given.
@@ -121,7 +123,7 @@ def queues(db: Reader, cap: int = CAP) -> list[QueueReport]:
                sum(succeeded)::bigint, sum(errored)::bigint
         FROM parts GROUP BY queue ORDER BY bool_or(paused) DESC, sum(due) DESC, queue LIMIT :most
     """
-    rows = db.rows(sql, cap=cap, most=MOST_QUEUES)
+    rows = db.rows(sql, cap=cap or db.cap(), most=MOST_QUEUES)
     found = (QueueReport(name, Count(due, capped), *rest) for name, due, capped, *rest in rows)
     return sorted(found, key=lambda queue: queue.name)
 

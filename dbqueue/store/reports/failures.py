@@ -6,7 +6,6 @@ from datetime import datetime
 from dbqueue.store.reports.jobs import summaries
 from dbqueue.store.reports.reader import Count, Reader
 
-WINDOW = 100_000
 MOST_GROUPS = 100
 
 
@@ -28,7 +27,7 @@ class Failures:
     next: int | None  # the `before` that gives older failed jobs, if the window was full
 
 
-def failures(db: Reader, before: int | None = None, window: int = WINDOW) -> Failures:
+def failures(db: Reader, before: int | None = None, window: int | None = None) -> Failures:
     """The groups among the newest `window` failed jobs with an id below `before`."""
     sql = """
         SELECT name, error_type, count(*), min(failed_at), max(failed_at), max(id),
@@ -39,6 +38,7 @@ def failures(db: Reader, before: int | None = None, window: int = WINDOW) -> Fai
         ) AS newest
         GROUP BY name, error_type ORDER BY count(*) DESC, name, error_type LIMIT :most
     """
+    window = window or db.cap()
     rows = db.rows(sql, before=before or 2**63 - 1, window=window, most=MOST_GROUPS)
     if not rows:
         return Failures([], 0, None)

@@ -4,6 +4,7 @@ Most filters have no index, since each would slow every job. So a page looks at 
 and says where it stopped.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -16,7 +17,8 @@ from dbqueue.store.reports.jobs import JobSummary, summaries
 from dbqueue.store.reports.reader import Reader
 from dbqueue.store.selections import FINISHED_STATES, LIVE_STATES, Filters, conditions, parameters
 
-WINDOW = 20_000
+WINDOW = 4000
+SECONDS = 0.04
 
 Key = tuple[Any, ...]  # a place in an index; its last part is the id
 
@@ -66,18 +68,27 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 def job_page(
-    db: Reader, filters: Filters, cursor: str | None = None, size: int = 50, window: int = WINDOW
+    db: Reader,
+    filters: Filters,
+    cursor: str | None = None,
+    size: int = 50,
+    window: int = WINDOW,
+    seconds: float = SECONDS,
 ) -> Page:
-    """Newest first. But ready jobs alone come in claiming order, and scheduled ones by time."""
+    """Newest first. But ready jobs alone come in claiming order, and scheduled ones by time.
+
+    It looks at one window after another, until the page is full or `seconds` have passed.
+    """
     walks = _walks(filters)
-    after = _parsed(cursor, walks[0]) if cursor else None
-    found = [_search(db, walk, filters, after, size + 1, window) for walk in walks]
-    # Only walks by id are merged. Beyond the nearest horizon, one of them has not looked.
-    horizon = max((each.horizon for each in found if each.horizon), default=None)
-    keys = found[0].keys
-    if len(found) > 1:
-        merged = {key for each in found for key in each.keys if not horizon or key >= horizon}
-        keys = sorted(merged, reverse=True)
+    deadline = time.monotonic() + seconds
+    horizon = _parsed(cursor, walks[0]) if cursor else None
+    keys: list[Key] = []
+    while True:
+        wanted = size + 1 - len(keys)
+        more, horizon = _merged([_search(db, w, filters, horizon, wanted, window) for w in walks])
+        keys += more
+        if len(keys) >= size or not horizon or time.monotonic() >= deadline:
+            break
     last = keys[size - 1] if len(keys) > size else horizon
     jobs = summaries(db, [key[-1] for key in keys[:size]])
     states = filters.get("states", _WALKS)
@@ -86,6 +97,15 @@ def job_page(
         "_".join(map(str, last)) if last else None,
         cut_short=horizon is not None and len(keys) < size,
     )
+
+
+def _merged(found: list[_Found]) -> _Found:
+    if len(found) == 1:
+        return found[0]
+    # Several walks all go by id. Beyond the nearest horizon, one of them has not looked.
+    horizon = max((each.horizon for each in found if each.horizon), default=None)
+    keys = {key for each in found for key in each.keys if not horizon or key >= horizon}
+    return _Found(sorted(keys, reverse=True), horizon)
 
 
 def _walks(filters: Filters) -> list[_Walk]:
@@ -101,11 +121,11 @@ def _search(
     db: Reader, walk: _Walk, filters: Filters, after: Key | None, wanted: int, window: int
 ) -> _Found:
     if "error" in filters and walk.table == "finished_jobs":
-        window //= 10  # each row's errors have to be unpacked
+        window = window // 10 + 1  # each row's errors have to be unpacked
     ids = filters.get("ids")
     if ids is None:
         found = _scan(db, walk, filters, after, wanted, window)
-        ids = _few_by_index(db, walk, filters, window // 4) if found.horizon else None
+        ids = _few_by_index(db, walk, filters, window // 2) if found.horizon else None
         if ids is None:
             return found
     among = replace(walk, where="id = ANY (CAST(:ids AS bigint[]))", fenced=True)
@@ -148,7 +168,7 @@ def _few_by_index(db: Reader, walk: _Walk, filters: Filters, most: int) -> list[
         where, order = f"{where} AND state = ANY (:states)", f"{order}, state"
     # A GIN index gathers every match before it gives the first, so only time can bound it.
     sql = f"""
-        SET LOCAL enable_bitmapscan = on; SET LOCAL statement_timeout = '50ms';
+        SET LOCAL enable_bitmapscan = on; SET LOCAL statement_timeout = '30ms';
         SELECT ARRAY(SELECT id FROM dbqueue.{walk.table} WHERE {where} {order} LIMIT :most + 1)
     """
     try:

@@ -19,6 +19,9 @@ _PINNED = """
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL timezone = 'UTC';
 """
 
+CAP = 100_000
+_MOST_UNVACUUMED_PAGES = 8000
+
 
 class Reader(Connection):
     """Its statements change nothing, follow indexes, and give up after five seconds."""
@@ -31,6 +34,17 @@ class Reader(Connection):
     def now(self) -> datetime:
         now: datetime = self.value("SELECT now()")
         return now
+
+    def cap(self, table: str = "jobs") -> int:
+        """How many of the table's rows a report can afford to count.
+
+        An index answers alone only for vacuumed pages. Elsewhere each row may cost a page's read.
+        """
+        sql = f"""
+            SELECT pg_relation_size(oid) / 8192 - relallvisible FROM pg_class
+            WHERE oid = 'dbqueue.{table}'::regclass
+        """
+        return CAP if self.value(sql) <= _MOST_UNVACUUMED_PAGES else CAP // 10
 
     @contextmanager
     def short_transaction(self) -> Iterator[psycopg.Connection[Any]]:
