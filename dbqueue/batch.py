@@ -1,15 +1,18 @@
 """A group of jobs, with callbacks for when it ends."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from sqlalchemy.util.concurrency import await_only, in_greenlet
+
 from dbqueue.call import Call
 from dbqueue.enqueue import chunks
-from dbqueue.errors import JobNotFound, WrongValue
+from dbqueue.errors import JobNotFound, WrongType, WrongValue
 from dbqueue.preparing import prepare
-from dbqueue.store import inserts, selections, workflows
+from dbqueue.store import selections, workflows
 from dbqueue.store.caller import Caller, Db, connect
 from dbqueue.twins import twin
 
@@ -72,10 +75,11 @@ class Batch:
 def create_batch(
     app: "App",
     caller: Caller,
-    calls: Iterable[Call],
+    calls: Iterable[Call] | AsyncIterable[Call],
     name: str | None,
     callbacks: Mapping[str, Call | None],
 ) -> Batch:
+    members = _awaiting_each(calls) if isinstance(calls, AsyncIterable) else calls
     prepared = {
         kind: prepare(app, caller, call, unique=False)
         for kind, call in callbacks.items()
@@ -86,9 +90,9 @@ def create_batch(
     with caller.atomic():
         id = workflows.create_batch(caller, name)
         try:
-            total = sum(len(chunk.insert()) for chunk in chunks(app, caller, calls, id))
-        except Exception as error:
-            if not inserts.is_database_error(error):
+            total = sum(len(chunk.insert()) for chunk in chunks(app, caller, members, id))
+        except Exception:
+            with suppress(Exception):  # the error may have aborted the transaction anyway
                 workflows.withdraw_batch(caller, id)
             raise
         stored = {}
@@ -99,3 +103,12 @@ def create_batch(
         if not total:
             workflows.settle_batches(caller, [id])
     return Batch(app, id)
+
+
+def _awaiting_each(calls: AsyncIterable[Call]) -> Iterator[Call]:
+    if not in_greenlet():
+        raise WrongType("An async iterable of calls needs `await app.abatch(...)`.")
+    source = aiter(calls)
+    with suppress(StopAsyncIteration):
+        while True:
+            yield await_only(anext(source))

@@ -7,13 +7,16 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dbqueue.arguments import unpack_value
-from dbqueue.errors import Error, ResultUnavailable
+from dbqueue.errors import Error, JobFailed, ResultUnavailable
 
 if TYPE_CHECKING:
     from dbqueue.app import App
 
-# Stands where a return value could not be stored, before the reason.
-UNSTORABLE = '{"$unstorable":'
+# Stands where a return value could not be stored, before the reason. Real values are stored
+# without such a space, so none can be mistaken for it.
+UNSTORABLE = '{"$unstorable": '
+
+ENDED = ("succeeded", "failed", "discarded", "cancelled")
 
 
 class Progress(NamedTuple):
@@ -93,6 +96,19 @@ def read_result(app: "App", name: str, text: str | None) -> Any:
     if declaration is not None:
         return declaration.codec.unpack_result(text)
     return unpack_value(text)
+
+
+def result_or_failure(job: JobRecord) -> Any:
+    """What a wait gives for a job that has ended."""
+    if job.state != "succeeded":
+        raise JobFailed(job)
+    return job.result
+
+
+def pruned_result(id: int) -> ResultUnavailable:
+    return ResultUnavailable(
+        f"Job {id} succeeded, but its result has been pruned or deleted. Raise keep_finished."
+    )
 
 
 def read_meta(text: str | None) -> dict[str, Any]:

@@ -1,10 +1,17 @@
 """A reference to a job that was enqueued."""
 
 import asyncio
+import math
 from collections.abc import Coroutine
+from concurrent import futures
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from dbqueue.durations import Duration
+from sqlalchemy.util import greenlet_spawn
+
+from dbqueue.durations import Duration, seconds
+from dbqueue.errors import Timeout
+from dbqueue.origins import Origin, where_to_wait
+from dbqueue.records import ENDED, JobRecord, result_or_failure
 
 if TYPE_CHECKING:
     from dbqueue.app import App
@@ -12,14 +19,20 @@ if TYPE_CHECKING:
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
 
+# How long past its timeout a wait lets the database take to answer.
+GRACE = 2.0
+
 
 class JobRef(Generic[R]):
     """`duplicate` says that the job was waiting already, and no new one was made."""
 
-    __slots__ = ("_app", "duplicate", "id")
+    __slots__ = ("_app", "_origin", "duplicate", "id")
 
-    def __init__(self, app: "App", id: int, duplicate: bool = False) -> None:
+    def __init__(
+        self, app: "App", id: int, duplicate: bool = False, origin: Origin | None = None
+    ) -> None:
         self._app = app
+        self._origin = origin
         self.id = id
         self.duplicate = duplicate
 
@@ -38,8 +51,12 @@ class JobRef(Generic[R]):
     def wait(self, timeout: Duration | None = None) -> R: ...
     def wait(self, timeout: Duration | None = None) -> Any:
         """After the commit: the job's return value. Raises JobFailed if it did not succeed."""
-        future = self._app.waiter.watch(self.id, timeout)
+        if job := self._drained():
+            return result_or_failure(job)
+        future, patience = self._watch(timeout)
         try:
+            if not futures.wait([future], patience).done:
+                raise self._unanswered()
             return future.result()
         finally:
             future.cancel()
@@ -52,4 +69,32 @@ class JobRef(Generic[R]):
     async def wait_async(self, timeout: Duration | None = None) -> R: ...
     async def wait_async(self, timeout: Duration | None = None) -> Any:
         """`wait`, without blocking the event loop."""
-        return await asyncio.wrap_future(self._app.waiter.watch(self.id, timeout))
+        if job := await greenlet_spawn(self._drained):
+            return result_or_failure(job)
+        watched, patience = self._watch(timeout)
+        future = asyncio.wrap_future(watched)
+        try:
+            await asyncio.wait([future], timeout=patience)
+            if not future.done():
+                raise self._unanswered()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _watch(self, timeout: Duration | None) -> tuple[futures.Future[Any], float | None]:
+        from dbqueue.waiter import Wait, Waiter
+
+        wait = Wait(
+            self._app, self.id, math.inf if timeout is None else seconds(timeout, "timeout")
+        )
+        future = Waiter.watch(where_to_wait(self._app, self._origin), wait)
+        return future, None if timeout is None else wait.timeout + GRACE
+
+    def _drained(self) -> JobRecord | None:
+        """The job, if it has ended inside a test's transaction."""
+        session = self._origin and self._origin.drained_session()
+        job = self._app.get(session, self.id) if session else None
+        return job if job and job.state in ENDED else None
+
+    def _unanswered(self) -> Timeout:
+        return Timeout(f"The database has not said in time whether job {self.id} has ended.")

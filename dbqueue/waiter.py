@@ -1,150 +1,162 @@
-"""Waiting for jobs to end. One thread and one connection serve all of a process's waits."""
+"""Waiting for jobs to end. One thread and one connection serve a process's waits on a database."""
 
-import contextlib
-import math
 import os
 import selectors
 import socket
 import threading
-import time
 from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import psycopg
 
-from dbqueue.durations import Duration, describe, seconds
-from dbqueue.errors import JobFailed, JobNotFound, Timeout
-from dbqueue.records import JobRecord
-from dbqueue.settings import load_settings
+from dbqueue.durations import describe
+from dbqueue.errors import JobNotFound, Timeout
+from dbqueue.records import ENDED, JobRecord, pruned_result, result_or_failure
 from dbqueue.store import selections, workflows
 from dbqueue.store.connection import Connection
-from dbqueue.urls import conninfo
 
 if TYPE_CHECKING:
     from dbqueue.app import App
 
-# Another thread or process may be about to commit the job.
-COMMIT_PATIENCE = 2.0
+COMMIT_PATIENCE = 2.0  # another thread or process may be about to commit the job
+LONGEST_PAUSE = 1.0  # behind a pooler, nothing but polling tells of an end
 LINGER = 2.0
-_ENDED = ("succeeded", "failed", "discarded", "cancelled")
 
 
 @dataclass
 class Wait:
+    app: "App"
     id: int
     timeout: float
     future: Future[Any] = field(default_factory=Future)
-    began: float = field(default_factory=time.monotonic)
+    began: float = field(default_factory=monotonic)
+    due: float = 0.0
     registered: bool = False
 
 
 class Waiter:
-    def __init__(self, app: "App") -> None:
-        self._app = app
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+    """Lives until it has had nothing to wait for for a while."""
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._waits: list[Wait] = []
-        self._bell: socket.socket | None = None  # set while the thread runs
+    _living: ClassVar[dict[tuple[str, str], "Waiter"]]
+    _lock: ClassVar[threading.Lock]
 
-    def watch(self, id: int, timeout: Duration | None) -> Future[Any]:
-        wait = Wait(id, math.inf if timeout is None else seconds(timeout, "timeout"))
-        with self._lock:
-            if self._bell is None:
-                self._start()
-            assert self._bell is not None
-            self._waits.append(wait)
-            with contextlib.suppress(BlockingIOError):
-                self._bell.send(b".")
+    @classmethod
+    def watch(cls, conninfo: str, wait: Wait) -> Future[Any]:
+        key = (conninfo, wait.app.schema)
+        with cls._lock:
+            waiter = cls._living.get(key) or cls._living.setdefault(key, cls(key))
+            waiter._waits.append(wait)
+            with suppress(BlockingIOError):
+                waiter._bell.send(b".")
         return wait.future
 
-    def _start(self) -> None:
-        settings = load_settings()
-        database = settings.direct_url or settings.resolve_database(self._app.database)
-        db = Connection(conninfo(database), self._app.schema)
-        self._bell, ear = socket.socketpair()
+    @classmethod
+    def forget_all(cls) -> None:
+        cls._living = {}
+        cls._lock = threading.Lock()
+
+    def __init__(self, key: tuple[str, str]) -> None:
+        self._key = key
+        self._db = Connection(*key)
+        self._waits: list[Wait] = []
+        self._connected = False
+        self._busy_at = monotonic()
+        self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
-        threading.Thread(target=self._serve, args=(db, ear), name="waiter", daemon=True).start()
+        threading.Thread(target=self._serve, name="dbqueue-waiter", daemon=True).start()
 
-    def _serve(self, db: Connection, ear: socket.socket) -> None:
-        idle_since = time.monotonic()
-        with db, ear:
-            while True:
-                with self._lock:
-                    waits = self._waits = [w for w in self._waits if not w.future.done()]
-                    if waits:
-                        idle_since = time.monotonic()
-                    elif time.monotonic() - idle_since > LINGER and self._bell:
-                        self._bell.close()
-                        self._bell = None
-                        return
-                    waits = list(waits)
+    def _serve(self) -> None:
+        with self._db, self._bell, self._ear:
+            while (waits := self._open_waits()) is not None:
                 try:
-                    self._round(db, ear, waits)
+                    self._round(waits)
                 except Exception as error:
-                    self._after_error(db, waits, error)
+                    self._after_error(waits, error)
 
-    def _round(self, db: Connection, ear: socket.socket, waits: list[Wait]) -> None:
+    def _open_waits(self) -> list[Wait] | None:
+        with self._lock:
+            self._waits = [wait for wait in self._waits if not wait.future.done()]
+            if self._waits:
+                self._busy_at = monotonic()
+            elif monotonic() - self._busy_at > LINGER:
+                del self._living[self._key]
+                return None
+            return list(self._waits)
+
+    def _round(self, waits: list[Wait]) -> None:
+        db = self._db
         if not db.is_open and not db.is_pooled():
             db.listen("waiters")
-        if waits:
-            self._check(db, waits)
-        connection = db.open()
-        if list(connection.notifies(timeout=0)):
+        self._connected = True
+        heard = {news.payload for news in db.open().notifies(timeout=0)}
+        now = monotonic()
+        if due := [wait for wait in waits if wait.due <= now or str(wait.id) in heard]:
+            self._check(due)
             return
-        # A job that ended as its wait began was not announced, so young waits look again sooner.
-        now = time.monotonic()
-        pauses = [
-            min(max(now - wait.began, 0.01), wait.began + wait.timeout - now)
-            for wait in waits
-            if not wait.future.done()
-        ]
         with selectors.DefaultSelector() as selector:
-            selector.register(ear, selectors.EVENT_READ)
-            selector.register(connection.fileno(), selectors.EVENT_READ)
-            if any(key.fileobj is ear for key, _ in selector.select(min([0.5, *pauses]))):
-                ear.recv(65536)
+            selector.register(self._ear, selectors.EVENT_READ)
+            selector.register(db.open().fileno(), selectors.EVENT_READ)
+            pause = min((wait.due - now for wait in waits), default=LINGER / 2)
+            if any(key.fileobj is self._ear for key, _ in selector.select(pause)):
+                self._ear.recv(65536)
 
-    def _check(self, db: Connection, waits: list[Wait]) -> None:
+    def _check(self, waits: list[Wait]) -> None:
+        db = self._db
         if new := {wait.id for wait in waits if not wait.registered}:
             workflows.await_ends(db, list(new))
-        states = workflows.states_of(db, [wait.id for wait in waits])
-        ended = [id for id, state in states.items() if state in _ENDED]
-        rows = selections.read_jobs(db, ended) if ended else []
-        records = {row[0]: JobRecord.from_row(self._app, row) for row in rows}
+        fates = workflows.fates_of(db, list({wait.id for wait in waits}))
+        ended = [id for id, fate in fates.items() if fate in ENDED or fate == "deleted"]
+        rows = {row[0]: row for row in selections.read_jobs(db, ended)} if ended else {}
         for wait in waits:
             wait.registered = True
-            with contextlib.suppress(InvalidStateError):  # its caller has given up
+            job = JobRecord.from_row(wait.app, rows[wait.id]) if wait.id in rows else None
+            with suppress(InvalidStateError):  # its caller has given up
                 try:
-                    self._resolve(wait, states[wait.id], records.get(wait.id))
+                    self._resolve(wait, fates[wait.id], job)
+                except psycopg.Error:
+                    raise
                 except Exception as error:
                     wait.future.set_exception(error)
         if ended:
             workflows.stop_awaiting(db, ended)
 
-    def _resolve(self, wait: Wait, state: str | None, job: JobRecord | None) -> None:
-        waited = time.monotonic() - wait.began
-        if state == "succeeded":
-            wait.future.set_result(job.result if job else None)
-        elif job is not None and job.state in _ENDED:
-            raise JobFailed(job)
-        elif state is None and waited >= min(wait.timeout, COMMIT_PATIENCE):
+    def _resolve(self, wait: Wait, fate: str, job: JobRecord | None) -> None:
+        waited = monotonic() - wait.began
+        if job is not None and job.state in ENDED:
+            wait.future.set_result(result_or_failure(job))
+        elif fate == "succeeded":
+            if workflows.result_was_pruned(self._db, wait.id):
+                raise pruned_result(wait.id)
+            wait.future.set_result(None)
+        elif fate == "deleted":
+            raise JobNotFound(f"There is no job {wait.id}. It was rolled back, deleted or pruned.")
+        elif fate == "uncommitted" and waited >= min(wait.timeout, COMMIT_PATIENCE):
             raise JobNotFound(
-                f"Job {wait.id} is not in the database. Commit the transaction that enqueued it "
-                "before you wait. If that has ended, the job was rolled back or deleted."
+                f"Job {wait.id} is not committed yet, so no worker can see it. "
+                "Commit the transaction that enqueued it before you wait."
             )
         elif waited >= wait.timeout:
-            raise Timeout(f"Job {wait.id} is still {state} after {describe(wait.timeout)}.")
+            raise Timeout(f"Job {wait.id} is still {fate} after {describe(wait.timeout)}.")
+        # A job that ended as its wait began was not announced, so young waits look again sooner.
+        wait.due = wait.began + min(waited + min(max(waited, 0.01), LONGEST_PAUSE), wait.timeout)
 
-    def _after_error(self, db: Connection, waits: list[Wait], error: Exception) -> None:
-        """Waits that have reached the database before ride out an outage. The others hear of it."""
-        db.close()
-        passing = isinstance(error, psycopg.OperationalError)
+    def _after_error(self, waits: list[Wait], error: Exception) -> None:
+        """Waits ride out an outage. Only those that could never connect hear of it at once."""
+        self._db.close()
+        was_connected, self._connected = self._connected, False
+        passing = isinstance(
+            error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction
+        )
         for wait in waits:
-            if not (passing and wait.registered and time.monotonic() - wait.began < wait.timeout):
-                with contextlib.suppress(InvalidStateError):
+            in_time = monotonic() - wait.began < wait.timeout
+            if not (passing and in_time and (wait.registered or was_connected)):
+                with suppress(InvalidStateError):
                     wait.future.set_exception(error)
-        time.sleep(0.2)
+        sleep(0.2)
+
+
+Waiter.forget_all()
+os.register_at_fork(after_in_child=Waiter.forget_all)  # threads do not survive a fork

@@ -1,7 +1,9 @@
 """What a job, and a hook, can ask of the attempt that is running."""
 
+import asyncio
 import json
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
@@ -12,7 +14,7 @@ from sqlalchemy.util.concurrency import in_greenlet
 
 from dbqueue.batch import BATCH_KEY, Batch
 from dbqueue.errors import Interrupted, WrongType, WrongValue
-from dbqueue.records import read_meta, read_result
+from dbqueue.records import pruned_result, read_meta, read_result
 from dbqueue.running.iteration import Iteration
 from dbqueue.running.run import Run, current_run, drive
 from dbqueue.running.steps import take_step
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_turns: ContextVar[asyncio.Lock] = ContextVar("dbqueue_turns")
 
 
 def current() -> "RunningJob":
@@ -128,7 +132,16 @@ class RunningJob:
 
         In an `async def` job, await it.
         """
-        return self._finish(take_step(self._run, self._unused(name), fn, args, kwargs))
+        self._unused(name)
+
+        async def step() -> Any:
+            try:
+                return await take_step(self._run, name, fn, args, kwargs)
+            except BaseException:
+                self._names.remove(name)  # it left nothing behind, so the job may try it again
+                raise
+
+        return self._finish(step)
 
     @overload
     def iterate(
@@ -152,7 +165,7 @@ class RunningJob:
 
     def parent_results(self) -> Any:
         """What the jobs in `after=` returned, in that order. In an `async def` job, await it."""
-        return self._finish(self._run.io(self._read_parent_results))
+        return self._finish(lambda: self._run.io(self._read_parent_results))
 
     def _read_parent_results(self) -> list[Any]:
         workspace = Workspace.of(self._run)
@@ -160,20 +173,33 @@ class RunningJob:
         rows = workflows.parent_results(workspace.db, self.id)
         if was_idle:
             workspace.release()
-        return [read_result(self._run.claim.host.app, name, text) for name, text in rows]
+        for id, *_, pruned in rows:
+            if pruned:
+                raise pruned_result(id)
+        return [read_result(self._run.claim.host.app, name, text) for _, name, text, _ in rows]
 
-    def _finish(self, coroutine: Any) -> Any:
+    def _finish(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """Run it now for a `def` job. An `async def` job fails if it forgets to await it."""
         run = self._run
         if not run.is_async:
-            return drive(coroutine)
+            return drive(work())
 
         async def awaited() -> Any:
             run.unawaited_steps -= 1
-            return await coroutine
+            # Steps share the session, so gathered ones take turns. So do those inside a step.
+            async with _turns.get(self._turn):
+                outer = _turns.set(asyncio.Lock())
+                try:
+                    return await work()
+                finally:
+                    _turns.reset(outer)
 
         run.unawaited_steps += 1
         return awaited()
+
+    @cached_property
+    def _turn(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     def _unused(self, name: str) -> str:
         if checked_name(name, "A step's name") in self._names:

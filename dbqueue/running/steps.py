@@ -5,16 +5,29 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 from dbqueue.arguments import Codec, Unloaded, hints
-from dbqueue.errors import Interrupted, WrongType, WrongValue
-from dbqueue.records import UNSTORABLE, read_result
+from dbqueue.errors import Interrupted, ResultUnavailable, WrongType, WrongValue
+from dbqueue.records import UNSTORABLE
 from dbqueue.running.run import Run, Stop
 from dbqueue.running.workspace import Workspace
 from dbqueue.store import outcomes
 
 log = logging.getLogger("dbqueue.jobs")
+
+
+class _Unavailable:
+    """Stands for a result that could not be stored. Most are ignored, so only its use fails."""
+
+    def __init__(self, reason: str) -> None:
+        self.__reason = reason
+
+    def __refuse(self, *_: object) -> NoReturn:
+        raise ResultUnavailable(self.__reason)
+
+    __getattr__ = __getitem__ = __iter__ = __call__ = __bool__ = __len__ = __refuse
+    __eq__ = __hash__ = __str__ = __format__ = __int__ = __float__ = __refuse
 
 
 async def take_step(
@@ -33,7 +46,7 @@ async def take_step(
             if not run.is_async:
                 raise WrongType(f"The step {name!r} is async, so its job must be an `async def`.")
             value = await value
-        await run.io(lambda: commit_checkpoint(run, name, _pack(run, codec, value)))
+        await run.io(lambda: commit_checkpoint(run, name, _pack(run, name, codec, value)))
     except BaseException:
         await run.io(workspace.roll_back)  # the job may catch this and go on
         raise
@@ -58,7 +71,7 @@ def commit_checkpoint(run: Run, name: str, value: str) -> None:
     workspace.session.commit()
 
 
-def _pack(run: Run, codec: Codec, value: object) -> str:
+def _pack(run: Run, name: str, codec: Codec, value: object) -> str:
     """A result that cannot be stored must not make the step run again."""
     Workspace.of(run).session.flush()  # a model that the step made needs its key
     try:
@@ -67,7 +80,7 @@ def _pack(run: Run, codec: Codec, value: object) -> str:
         if len(text.encode()) > run.claim.host.app.max_bytes:
             raise ValueError("It is too large.")
     except Exception as error:
-        reason = f"A step is done, but its result could not be stored for later attempts. {error}"
+        reason = f"The step {name!r} is done, but later attempts cannot have its result. {error}"
         log.warning("Job %d: %s", run.id, reason)
         return json.dumps({"$unstorable": reason[:1000]})
     return text
@@ -75,7 +88,7 @@ def _pack(run: Run, codec: Codec, value: object) -> str:
 
 def _recall(run: Run, codec: Codec, saved: str) -> Any:
     if saved.startswith(UNSTORABLE):
-        return read_result(run.claim.host.app, run.name, saved)
+        return _Unavailable(json.loads(saved)["$unstorable"])
     values = codec.unpack(saved)
     return (Workspace.of(run).load(values) if type(values) is Unloaded else values)["result"]
 

@@ -54,14 +54,17 @@ def still_owned(db: Database, ids: Sequence[int]) -> set[tuple[int, int]]:
 
 def save_progress_if_owned(db: Database, reports: Sequence[Mapping[str, object]]) -> None:
     # A job that committed its own completion has left `jobs` before its last report is saved.
+    # A locked row is being deleted, by a transaction that may stay open: waiting would stall us.
     db.execute(
         """
         INSERT INTO dbqueue.progress (job_id, done, total, message)
         SELECT report.id, done, total, message FROM json_to_recordset(CAST(:reports AS text)::json)
             AS report (id bigint, claim bigint, finished boolean, done float8, total float8,
                        message text)
-        WHERE (SELECT claim FROM dbqueue.jobs WHERE id = report.id) = report.claim
-           OR finished AND (SELECT true FROM dbqueue.finished_jobs WHERE id = report.id)
+        WHERE ((SELECT claim FROM dbqueue.jobs WHERE id = report.id) = report.claim
+               OR finished AND (SELECT true FROM dbqueue.finished_jobs WHERE id = report.id))
+          AND (SELECT true FROM dbqueue.progress WHERE job_id = report.id) IS NOT DISTINCT FROM
+              (SELECT true FROM dbqueue.progress WHERE job_id = report.id FOR UPDATE SKIP LOCKED)
         ON CONFLICT (job_id) DO UPDATE
         SET done = excluded.done, total = excluded.total, message = excluded.message
         """,

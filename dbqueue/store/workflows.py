@@ -13,11 +13,14 @@ def create_batch(db: Database, name: str | None) -> int:
 
 
 def seal_batch(db: Database, id: int, total: int, callbacks: Mapping[str, object]) -> None:
+    # If the iterable of calls committed on its way, workers may have settled a part of the batch.
     db.execute(
         """
-        UPDATE dbqueue.batches SET total = :total, (on_success, on_failure, on_finish) = (
-            SELECT * FROM jsonb_to_record(CAST(:callbacks AS text)::jsonb)
-                AS (on_success jsonb, on_failure jsonb, on_finish jsonb))
+        UPDATE dbqueue.batches
+        SET total = :total, failed_at = NULL, finished_at = NULL, succeeded_at = NULL,
+            closed_at = NULL, (on_success, on_failure, on_finish) = (
+                SELECT * FROM jsonb_to_record(CAST(:callbacks AS text)::jsonb)
+                    AS (on_success jsonb, on_failure jsonb, on_finish jsonb))
         WHERE id = :id
         """,
         id=id,
@@ -65,10 +68,7 @@ def settle_batches(db: Database, ids: Sequence[int]) -> bool:
 
 
 def open_batches(db: Database, after: int, limit: int) -> list[int]:
-    sql = """
-        SELECT id FROM dbqueue.batches WHERE closed_at IS NULL AND id > :after
-        ORDER BY closed_at, id LIMIT :limit
-    """
+    sql = "SELECT dbqueue.open_batches(CAST(:after AS bigint), CAST(:limit AS integer))"
     return db.column(sql, after=after, limit=limit)
 
 
@@ -84,9 +84,11 @@ def resolve_dependencies(db: Database, limit: int) -> tuple[int, bool]:
 
 
 def parent_results(db: Database, id: int) -> Sequence[Sequence[Any]]:
-    """The name and the stored result of each parent, in the order of `after`."""
+    """Each parent's id, name and result, and whether that was pruned, in the order of `after`."""
     sql = """
-        SELECT parent.name, parent.result::text FROM dbqueue.dependencies AS edge
+        SELECT parent_id, parent.name, parent.result::text,
+               parent.id IS NULL AND dbqueue.state_of(-parent_id) IS NOT NULL
+        FROM dbqueue.dependencies AS edge
         LEFT JOIN LATERAL (SELECT * FROM dbqueue.finished_jobs WHERE id = edge.parent_id OFFSET 0)
             AS parent ON true
         WHERE job_id = :id ORDER BY position
@@ -105,14 +107,14 @@ def await_ends(db: Database, ids: Sequence[int]) -> None:
 
 
 def stop_awaiting(db: Database, ids: Sequence[int]) -> None:
-    sql = """
-        DELETE FROM dbqueue.waiters WHERE job_id IN (
-            SELECT job_id FROM dbqueue.waiters WHERE job_id = ANY (CAST(:ids AS bigint[]))
-            FOR UPDATE SKIP LOCKED)
-    """
-    db.execute(sql, ids=as_array(ids))
+    db.execute("SELECT dbqueue.stop_awaiting(CAST(:ids AS text)::bigint[])", ids=as_array(ids))
 
 
-def states_of(db: Database, ids: Sequence[int]) -> dict[int, str | None]:
-    sql = "SELECT id, dbqueue.state_of(id) FROM unnest(CAST(:ids AS bigint[])) AS id"
+def fates_of(db: Database, ids: Sequence[int]) -> dict[int, str]:
+    """The state of each job. One that cannot be seen is `uncommitted` or `deleted`."""
+    sql = "SELECT id, dbqueue.fate_of_job(id) FROM unnest(CAST(:ids AS text)::bigint[]) AS id"
     return {row[0]: row[1] for row in db.rows(sql, ids=as_array(ids))}
+
+
+def result_was_pruned(db: Database, id: int) -> bool:
+    return db.value("SELECT dbqueue.state_of(CAST(:receipt AS bigint))", receipt=-id) is not None

@@ -1,11 +1,104 @@
--- Tells waiters that these jobs ended, and puts their children first in the queue of checks.
+-- News for children: parents that have ended. Whoever ends a job only appends here, so it never
+-- waits for an edge that is being checked, and its news is not overwritten by that check.
+CREATE TABLE dbqueue.ended_parents (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    parent_id bigint,
+    batch_id  bigint,
+    delayed   boolean NOT NULL DEFAULT false
+) WITH (vacuum_truncate = false);
+
+-- Receipts also outlive two other things, under ids that no job has: the negative of a job's id
+-- says that its result was pruned, and this id says that a batch succeeded.
+CREATE FUNCTION dbqueue.receipt_of_batch(p_id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT p_id - (1::bigint << 62)
+$$;
+
+-- Whether a transaction that we cannot see has inserted this job, or else this batch. No snapshot
+-- shows that, but the primary key makes a second insert wait. Ours is always taken back.
+CREATE FUNCTION dbqueue.is_on_its_way(p_job bigint, p_batch bigint) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+BEGIN
+    IF p_job IS NOT NULL THEN
+        INSERT INTO dbqueue.jobs (id, name, state, notify) VALUES (p_job, '', 'blocked', false);
+    ELSE
+        INSERT INTO dbqueue.batches (id) VALUES (p_batch);
+    END IF;
+    RAISE no_data_found;
+EXCEPTION
+    WHEN no_data_found THEN RETURN false;
+    WHEN lock_not_available OR unique_violation THEN RETURN true;
+END $$;
+
+-- state_of, but never null: a job that cannot be seen is 'uncommitted' or 'deleted'.
+CREATE FUNCTION dbqueue.fate_of_job(p_id bigint) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    state text := dbqueue.state_of(p_id);
+BEGIN
+    IF state IS NULL AND dbqueue.is_on_its_way(p_id, NULL) THEN
+        RETURN 'uncommitted';
+    END IF;
+    -- It may have been committed, and have run, between those two looks.
+    RETURN coalesce(state, dbqueue.state_of(p_id), 'deleted');
+END $$;
+
+CREATE FUNCTION dbqueue.fate_of_batch(p_id bigint) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT CASE WHEN cancelled_at IS NOT NULL THEN 'cancelled'
+                     WHEN succeeded_at IS NOT NULL THEN 'succeeded' ELSE 'running' END
+         FROM dbqueue.batches WHERE id = p_id),
+        dbqueue.state_of(dbqueue.receipt_of_batch(p_id)),
+        CASE WHEN dbqueue.is_on_its_way(NULL, p_id) THEN 'uncommitted' ELSE 'deleted' END);
+END $$;
+
+-- Tells the waiters and the children of these jobs that they ended.
 CREATE FUNCTION dbqueue.announce_ends(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_notify('dbqueue.waiters', job_id::text) FROM dbqueue.waiters WHERE job_id = ANY (p_ids);
-    -- A skipped edge is being checked now, or else gets its routine check.
-    UPDATE dbqueue.dependencies SET check_at = 'epoch' WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM dbqueue.dependencies
-        WHERE parent_id = ANY (p_ids) AND met IS NOT TRUE FOR UPDATE SKIP LOCKED));
+    INSERT INTO dbqueue.ended_parents (parent_id)
+    SELECT DISTINCT parent_id FROM dbqueue.dependencies WHERE parent_id = ANY (p_ids);
+END $$;
+
+CREATE FUNCTION dbqueue.stop_awaiting(p_ids bigint[]) RETURNS void
+LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
+    DELETE FROM dbqueue.waiters WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM dbqueue.waiters WHERE job_id = ANY (p_ids) FOR UPDATE SKIP LOCKED))
+$$;
+
+-- The unmet edges to a job, or else to a batch. "IS NOT TRUE" keeps the indexes of all unmet edges
+-- out of the plan.
+CREATE FUNCTION dbqueue.edges_to(p_job bigint, p_batch bigint) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT ctid FROM dbqueue.dependencies WHERE parent_id = p_job AND met IS NOT TRUE
+        UNION ALL
+        SELECT ctid FROM dbqueue.dependencies WHERE parent_batch_id = p_batch AND met IS NOT TRUE);
+END $$;
+
+-- Puts the edges to parents that have ended first in the queue of checks. Returns whether to go on.
+CREATE FUNCTION dbqueue.hurry_children(p_limit integer) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    news dbqueue.ended_parents;
+    edges tid[];
+    moved integer;
+    delivered integer := 0;
+BEGIN
+    FOR news IN SELECT * FROM dbqueue.ended_parents ORDER BY id LIMIT p_limit FOR UPDATE SKIP LOCKED
+    LOOP
+        edges := dbqueue.edges_to(news.parent_id, news.batch_id);
+        UPDATE dbqueue.dependencies SET check_at = 'epoch' WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM dbqueue.dependencies WHERE ctid = ANY (edges) FOR UPDATE SKIP LOCKED));
+        GET DIAGNOSTICS moved = ROW_COUNT;
+        IF moved = cardinality(edges) THEN
+            DELETE FROM dbqueue.ended_parents WHERE id = news.id;
+            delivered := delivered + 1;
+        ELSIF NOT news.delayed THEN  -- another worker is checking an edge, maybe from before the end
+            UPDATE dbqueue.ended_parents SET delayed = true WHERE id = news.id;
+            PERFORM pg_notify('dbqueue.jobs', 'dependencies:');
+        END IF;
+    END LOOP;
+    RETURN delivered = p_limit;
 END $$;
 
 -- Checks up to p_limit edges against committed rows, and releases or cancels their children. Ends
@@ -18,22 +111,17 @@ DECLARE
     child record;
     parent_state text;
     hurried integer := 0;
+    bereft bigint[];  -- the batches of the children that were cancelled
 BEGIN
     readied := 0;
-    more := false;
+    more := dbqueue.hurry_children(p_limit);
     FOR edge IN
         SELECT ctid AS row_id, * FROM dbqueue.dependencies WHERE NOT met AND check_at <= now
         ORDER BY check_at LIMIT p_limit FOR UPDATE SKIP LOCKED
     LOOP
         hurried := hurried + (edge.check_at = 'epoch')::integer;
-        IF edge.parent_id IS NOT NULL THEN
-            parent_state := coalesce(dbqueue.state_of(edge.parent_id), 'deleted');
-        ELSE
-            parent_state := coalesce((
-                SELECT CASE WHEN cancelled_at IS NOT NULL THEN 'cancelled'
-                            WHEN succeeded_at IS NOT NULL THEN 'succeeded' ELSE 'running' END
-                FROM dbqueue.batches WHERE id = edge.parent_batch_id), 'deleted');
-        END IF;
+        parent_state := CASE WHEN edge.parent_id IS NOT NULL THEN dbqueue.fate_of_job(edge.parent_id)
+                             ELSE dbqueue.fate_of_batch(edge.parent_batch_id) END;
         IF parent_state NOT IN ('succeeded', 'cancelled', 'discarded', 'deleted') THEN
             UPDATE dbqueue.dependencies
             SET check_at = now + CASE WHEN edge.check_at = 'epoch' THEN interval '1 second'
@@ -43,10 +131,11 @@ BEGIN
         END IF;
 
         -- The child's lock keeps two workers from each seeing the other's edge as unmet.
-        SELECT blocked_by, run_at INTO child FROM dbqueue.jobs
+        SELECT blocked_by, batch_id INTO child FROM dbqueue.jobs
         WHERE id = edge.job_id FOR NO KEY UPDATE SKIP LOCKED;
         IF NOT FOUND AND EXISTS (SELECT FROM dbqueue.jobs WHERE id = edge.job_id) THEN
             UPDATE dbqueue.dependencies SET check_at = now WHERE ctid = edge.row_id;
+            PERFORM pg_notify('dbqueue.jobs', 'dependencies:') WHERE edge.check_at = 'epoch';
             CONTINUE;
         END IF;
         UPDATE dbqueue.dependencies SET met = true WHERE ctid = edge.row_id;
@@ -57,6 +146,7 @@ BEGIN
                 'type', 'Cancelled', 'message', format('its parent, %s, was %s',
                     coalesce('job ' || edge.parent_id, 'batch ' || edge.parent_batch_id), parent_state)));
             PERFORM dbqueue.announce_ends(ARRAY[edge.job_id]);
+            bereft := array_append(bereft, child.batch_id);
             more := true;
         ELSIF NOT EXISTS (SELECT FROM dbqueue.dependencies WHERE job_id = edge.job_id AND NOT met) THEN
             UPDATE dbqueue.jobs
@@ -65,11 +155,19 @@ BEGIN
             readied := readied + 1;
         END IF;
     END LOOP;
+    PERFORM dbqueue.settle_batch(id) FROM (SELECT DISTINCT unnest(bereft)) AS batch (id)
+    WHERE id IS NOT NULL;
     more := more OR hurried = p_limit;
     IF readied > 0 THEN
         PERFORM pg_notify('dbqueue.jobs', 'ready:');
     END IF;
 END $$;
+
+CREATE FUNCTION dbqueue.open_batches(p_after bigint, p_limit integer) RETURNS SETOF bigint
+LANGUAGE sql STABLE SET enable_sort = off SET jit = off AS $$
+    SELECT id FROM dbqueue.batches WHERE closed_at IS NULL AND id > p_after
+    ORDER BY closed_at, id LIMIT p_limit
+$$;
 
 -- What a batch's members amount to, in one snapshot.
 CREATE FUNCTION dbqueue.batch_members(p_id bigint, OUT pending boolean, OUT failed boolean)
@@ -81,7 +179,8 @@ BEGIN
         SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state >= 'failed' AND state <= 'failed');
 END $$;
 
--- Enqueues the callbacks that are due. Returns whether anything happened.
+-- Enqueues the callbacks that are due. Returns whether anything happened. A member's failure calls
+-- it in the same transaction: a retry or a deletion could remove the evidence before any sweep.
 CREATE FUNCTION dbqueue.settle_batch(p_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     now timestamptz := clock_timestamp();
@@ -112,8 +211,10 @@ BEGIN
         succeeded_at = CASE WHEN closing AND cancelled_at IS NULL THEN now END,
         closed_at = CASE WHEN closing THEN now END
     WHERE id = p_id;
-    UPDATE dbqueue.dependencies SET check_at = 'epoch' WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM dbqueue.dependencies
-        WHERE closing AND parent_batch_id = p_id FOR UPDATE SKIP LOCKED));
+    IF closing THEN
+        INSERT INTO dbqueue.ended_parents (batch_id) VALUES (p_id);
+        PERFORM dbqueue.leave_receipts(ARRAY[dbqueue.receipt_of_batch(p_id)])
+        WHERE batch.cancelled_at IS NULL;
+    END IF;
     RETURN true;
 END $$;
