@@ -1,0 +1,1 @@
+"""A small shop that does its slow work in dbqueue jobs."""
