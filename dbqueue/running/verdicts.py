@@ -12,7 +12,7 @@ from dbqueue.store.claims import ClaimedRow
 
 # When a process dies nobody knows which of its jobs is to blame. Each is a suspect, and one that
 # was there again runs in a process of its own.
-DEATHS_BEFORE_ISOLATION = 2
+DEATHS_BEFORE_ISOLATION = 2  # release_jobs has it too
 MOST_DEATHS = 5
 
 
@@ -36,4 +36,5 @@ def is_poison(run: Run) -> bool:
 
 
 def needs_isolation(run: Run) -> bool:
-    return run.verdict is None and run.extras.get("deaths", 0) >= DEATHS_BEFORE_ISOLATION
+    """Also where only its hooks are left to run: they may be what kills."""
+    return bool(run.extras.get("deaths", 0) >= DEATHS_BEFORE_ISOLATION)

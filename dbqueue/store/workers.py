@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from dbqueue.store.connection import Connection
 from dbqueue.store.database import Database, as_array, as_json
 
 
@@ -15,8 +16,8 @@ def register(db: Database, worker: Mapping[str, object]) -> bool:
     """Returns whether the worker was unknown: new, or declared dead."""
     sql = """
         INSERT INTO dbqueue.workers
-            (id, host, pid, queues, patterns, names, threads, async_slots, listening)
-        SELECT id, host, pid, queues, patterns, names, threads, async_slots, listening
+            (id, host, pid, queues, patterns, names, threads, async_slots, listening, isolates)
+        SELECT id, host, pid, queues, patterns, names, threads, async_slots, listening, isolates
         FROM json_populate_record(NULL::dbqueue.workers, CAST(:worker AS text)::json)
         ON CONFLICT (id) DO NOTHING RETURNING true
     """
@@ -35,13 +36,15 @@ def set_listening(db: Database, worker: int, listening: bool) -> None:
     db.execute(sql, worker=worker, listening=listening)
 
 
-def beat(db: Database, workers: Sequence[int]) -> None:
+def beat(db: Connection, workers: Sequence[int]) -> None:
+    # Behind a pooler the backend is not the worker's own, so its end says nothing of the worker.
     sql = """
         UPDATE dbqueue.workers
-        SET heartbeat_at = clock_timestamp(), backend_pid = DEFAULT, server_started_at = DEFAULT
+        SET heartbeat_at = clock_timestamp(), backend_pid = DEFAULT, server_started_at = CASE
+            WHEN pg_backend_pid() = :pid THEN pg_postmaster_start_time() ELSE 'epoch' END
         WHERE id = ANY (CAST(:workers AS bigint[]))
     """
-    db.execute(sql, workers=as_array(workers))
+    db.execute(sql, workers=as_array(workers), pid=db.open().info.backend_pid)
 
 
 def rescue_from_silent_workers(

@@ -6,7 +6,7 @@ from dbqueue.store import claims
 from dbqueue.store.connection import Connection
 from dbqueue.worker.feed import Feed
 from dbqueue.worker.intake import Intake
-from dbqueue.worker.loop import Chore
+from dbqueue.worker.loop import Backoff, Chore
 from dbqueue.worker.upkeep import Upkeep
 
 
@@ -26,10 +26,12 @@ class Burst(Chore):
         self._upkeep = upkeep
         self._scheduler = scheduler
         self._on_drained = on_drained
+        self._backoff = Backoff(0.01, 0.5)  # while it waits for the other processes
 
     def step(self, db: Connection) -> float:
         taken = self._intake.taken
         if any(feed.pool.held for feed in self._feeds):
+            self._backoff.reset()
             return 0.02
         if self._has_work(db):
             for feed in self._feeds:
@@ -42,6 +44,7 @@ class Burst(Chore):
                 pass
         if not self._has_work(db) and self._intake.taken == taken:
             self._on_drained()
+            return self._backoff.next()
         return 0.05
 
     def _has_work(self, db: Connection) -> bool:

@@ -1,10 +1,13 @@
 """A supervisor's child: a worker process, and its end of the pipe."""
 
+import gc
 import logging
+import math
 import os
 import signal
 import sys
 import threading
+import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection as Pipe
 from time import monotonic
@@ -17,6 +20,7 @@ from dbqueue.running.run import RETURNED, Run
 from dbqueue.store.database import check_schema
 from dbqueue.worker import logs, messages
 from dbqueue.worker.heartbeat import Heartbeat
+from dbqueue.worker.orders import STOP_SIGNALS
 from dbqueue.worker.process import WorkerProcess
 
 log = logging.getLogger("dbqueue.worker")
@@ -30,33 +34,38 @@ class Child:
         self._settings = settings = assignment.settings
         self._isolated: dict[int, threading.Event] = {}
         self._own_heartbeat: Heartbeat | None = None
-        self._last_pulse = (0.0, False)
+        self._last_pulse = (-math.inf, False)
 
         app = load_app(settings.app)
         logs.configure(settings)  # after the import, so that the app's own setup stands
         # What jobs enqueue and await must go where the flags have sent the worker.
         app.schema = check_schema(settings.schema or app.schema)
         app.database = settings.resolve_database(app.database)
-        self._worker = WorkerProcess(app, settings, assignment.id, self._isolate)
+        isolate = None if assignment.alone else self._isolate
+        self._worker = WorkerProcess(app, settings, assignment.id, isolate)
+        self._worker.on_start = lambda: self._send(messages.Started())
         self._worker.on_tick = self._tick
+        self._worker.on_idle = self._send
         self._meter = None
         if settings.health_port is not None:
             from dbqueue.worker.meter import Meter
 
             self._meter = Meter(self._worker.crew)
+        gc.collect()
+        gc.freeze()  # or each full collection would walk all that the imports have made
 
     def run(self) -> None:
         worker = self._worker
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: worker.stop(self._settings.shutdown_timeout))
+        os.register_at_fork(after_in_child=_restore_signals)
         threading.Thread(target=self._obey, name="dbqueue-pipe", daemon=True).start()
         if worker.join():
             timeouts = {name: each.timeout for name, each in worker.app.declarations.items()}
             self._send(messages.Hello(worker.crew.host.conninfo, worker.app.schema, timeouts))
             worker.work(self._assignment.alone)
-        timed_out = [run.id for run in worker.crew.watchdog.stuck]
         self._send_counts()
-        self._send(messages.Goodbye(worker.drained, timed_out))
+        self._send(messages.Goodbye([run.id for run in worker.crew.watchdog.stuck]))
         abandoned = any(pool.held for pool in worker.crew.pools)
         if self._own_heartbeat is not None:
             # Jobs that still run here must not run elsewhere yet. They are rescued later.
@@ -65,7 +74,8 @@ class Child:
             self._own_heartbeat.close()
         if abandoned:
             logging.shutdown()
-            sys.stdout.flush()
+            with suppress(OSError, ValueError):
+                sys.stdout.flush()
             os._exit(0)  # nothing else ends a thread
 
     def _obey(self) -> None:
@@ -74,12 +84,20 @@ class Child:
                 match self._pipe.recv():
                     case messages.StopWithin(grace):
                         self._worker.stop(grace)
-                    case messages.IsolationEnded(id) if id in self._isolated:
-                        self._isolated[id].set()
+                    case messages.IsolationEnded(id) if ended := self._isolated.get(id):
+                        ended.set()
+        self._carry_on_as_orphan()
+
+    def _carry_on_as_orphan(self) -> None:
         log.warning("The supervisor is gone. This process finishes its jobs and exits.")
-        host = self._worker.crew.host
-        self._own_heartbeat = Heartbeat.started(host.conninfo, host.app.schema, host.id)
-        self._worker.stop(self._settings.shutdown_timeout)
+        host, grace = self._worker.crew.host, self._settings.shutdown_timeout
+        heartbeat = Heartbeat(host.conninfo, host.app.schema)
+        heartbeat.add(host.id)
+        self._own_heartbeat = heartbeat
+        self._worker.stop(grace)
+        signal.alarm(
+            math.ceil(min(grace + messages.EXIT_MARGIN, 2**30))
+        )  # nobody else will kill it
 
     def _isolate(self, run: Run) -> None:
         """Holds the run's slot meanwhile. If the other process takes it, handing back is void."""
@@ -92,8 +110,9 @@ class Child:
 
     def _tick(self) -> None:
         worker = self._worker
-        if worker.crew.watchdog.stuck and not worker.ending:
-            run = worker.crew.watchdog.stuck[0]
+        stuck = worker.crew.watchdog.stuck
+        if stuck and not worker.ending:
+            run = stuck[0]
             log.error("Job %d (%s) ignores its timeout. Its process is replaced.", run.id, run.name)
             worker.retire()
         sent_at, was_ending = self._last_pulse
@@ -101,7 +120,8 @@ class Child:
             self._check_memory()
             self._last_pulse = (monotonic(), worker.ending)
             troubled = any(loop.troubled for loop in worker.crew.loops)
-            self._send(messages.Pulse(troubled, worker.ending))
+            load = max(len(pool.held.difference(stuck)) / pool.size for pool in worker.crew.pools)
+            self._send(messages.Pulse(troubled, worker.ending, load))
             self._send_counts()
 
     def _send_counts(self) -> None:
@@ -122,6 +142,12 @@ class Child:
             self._pipe.send(message)
 
 
+def _restore_signals() -> None:
+    """A process that a job forks, as multiprocessing does, must die when it is terminated."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     pipe = Pipe(descriptor)
@@ -130,7 +156,5 @@ def main(descriptor: int) -> None:
     except Exception as error:
         reason = explain(error)
         with suppress(OSError):
-            pipe.send(messages.CannotStart(reason))
-        if reason is None:
-            raise
+            pipe.send(messages.Failure(reason, "" if reason else traceback.format_exc()))
         sys.exit(1)

@@ -16,7 +16,8 @@ from dbqueue.worker.process import WorkerProcess
 
 log = logging.getLogger("dbqueue.worker")
 
-_NEED_A_SUPERVISOR = ("processes", "max_jobs", "max_memory", "reload", "health_port")
+_NEED_A_SUPERVISOR = ("processes", "max_jobs", "max_memory", "reload", "health_port", "workers")
+_COME_FROM_THE_APP = ("app", "schema")
 
 
 class Worker:
@@ -28,9 +29,11 @@ class Worker:
     """
 
     def __init__(self, app: App, **settings: Any) -> None:
-        for name in _NEED_A_SUPERVISOR:
-            if name in settings:
+        for name in settings:
+            if name in _NEED_A_SUPERVISOR:
                 raise WrongValue(f"{name} needs `dbqueue work`: this worker has no supervisor.")
+            if name in _COME_FROM_THE_APP:
+                raise WrongValue(f"This worker takes its {name} from the App. Leave out {name}=.")
         self._app = app
         self._settings = replace(load_settings(settings), max_jobs=None)
         self._thread: threading.Thread | None = None
@@ -53,12 +56,14 @@ class Worker:
 
     def stop(self) -> None:
         """Give running jobs `shutdown_timeout`, and return the rest to the queue."""
-        self._process.stop(self._settings.shutdown_timeout)
-        self.wait()
+        if self._thread is not None:
+            self._process.stop(self._settings.shutdown_timeout)
+            self.wait()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the worker to end, as one with `burst=True` does. Returns whether it has."""
-        assert self._thread is not None, "Use the worker in a `with`."
+        if self._thread is None:
+            raise WrongValue("This worker has not started. Use it in a `with`.")
         self._thread.join(timeout)
         if (error := self._error) is not None:
             self._error = None
@@ -67,10 +72,12 @@ class Worker:
 
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> None:
         """Returns once the worker runs, or has begun to wait for the database."""
+        if self._thread is not None and self._thread.is_alive():
+            raise WrongValue("This worker is running already. Make another for a second `with`.")
         self._app.import_jobs()
         self._process = WorkerProcess(self._app, self._settings, new_id(), event_loop=loop)
         started = threading.Event()
-        self._process.on_waiting = started.set
+        self._process.on_waiting = self._process.on_start = started.set
         self._thread = threading.Thread(target=self._run, args=(started,), daemon=True)
         self._thread.start()
         started.wait()
@@ -80,18 +87,20 @@ class Worker:
     def _run(self, started: threading.Event) -> None:
         try:
             if self._process.join():
-                self._work(started)
+                self._work()
         except BaseException as error:
+            if started.is_set():  # nobody is waiting to hear of it
+                log.exception("The worker has ended, and runs no more jobs.")
             self._error = error
         finally:
             started.set()
 
-    def _work(self, started: threading.Event) -> None:
+    def _work(self) -> None:
         crew = self._process.crew
-        heartbeat = Heartbeat.started(crew.host.conninfo, self._app.schema, crew.host.id)
+        heartbeat = Heartbeat(crew.host.conninfo, self._app.schema)
+        heartbeat.add(crew.host.id)
 
         def tick() -> None:
-            started.set()
             heartbeat.loop.unstick()
             for run in set(crew.watchdog.stuck) - self._reported:
                 log.error("Job %d (%s) ignores its timeout, and keeps its slot.", run.id, run.name)

@@ -6,6 +6,8 @@ import socket
 from collections.abc import Callable, Sequence
 from time import monotonic
 
+from psycopg.errors import QueryCanceled
+
 from dbqueue.running.run import Run
 from dbqueue.settings import Settings
 from dbqueue.store import outcomes, pruning, schedules, workers
@@ -19,6 +21,7 @@ log = logging.getLogger("dbqueue.worker")
 
 # With no history, a job's result is kept this long, for whoever waits for it.
 BRIEFLY = 60.0
+CHUNK = 2000
 
 
 class Presence(Chore):
@@ -99,16 +102,30 @@ class Pruner(Chore):
         self._keep_failed = settings.keep_failed
         shortest = min(self._keep, self._keep if self._keep_failed is None else self._keep_failed)
         self._interval = min(max(shortest / 4, 1), 30)
+        self._chunk = CHUNK
 
     def step(self, db: Connection) -> float:
         began = monotonic()
-        more = [
-            pruning.prune_history(db, self._keep),
-            pruning.prune_leftovers(db, self._keep),
-            pruning.merge_receipts(db),
-            self._keep_failed is not None and pruning.prune_failed(db, self._keep_failed),
-        ]
-        if any(more):
+        try:
+            more = self._prune(db)
+        except QueryCanceled:  # by a short statement_timeout
+            if self._chunk == 1:
+                raise
+            self._chunk = max(self._chunk // 4, 1)
+            return 0
+        if more:
             return monotonic() - began  # half of the time is left to other work
+        self._chunk = min(self._chunk * 2, CHUNK)
         schedules.prune_abandoned_schedules(db)
         return self._interval
+
+    def _prune(self, db: Connection) -> bool:
+        """Returns whether there may be more."""
+        more = [
+            pruning.prune_history(db, self._keep, self._chunk),
+            pruning.prune_leftovers(db, self._keep, self._chunk),
+            pruning.merge_receipts(db),
+        ]
+        if self._keep_failed is not None:
+            more.append(pruning.prune_failed(db, self._keep_failed, self._chunk))
+        return any(more)

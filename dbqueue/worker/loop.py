@@ -16,6 +16,7 @@ from dbqueue.store.connection import Connection
 log = logging.getLogger("dbqueue.worker")
 
 PAUSE_AFTER_ERROR = 0.5
+LONGEST_PAUSE_AFTER_ERROR = 4.0  # less than others wait for a heartbeat
 
 
 class Chore(ABC):
@@ -66,10 +67,12 @@ class Loop:
         self, name: str, db: Connection, chores: Sequence[Chore], patience: float = 30
     ) -> None:
         self.name = name
-        self.troubled = False  # its last round failed
         self._db = db
         self._chores = chores
         self._patience = patience
+        self._failing: dict[Chore, float] = {}  # with the pause after the last error
+        self._waits_for_database = False
+        self._step_began = math.inf
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"dbqueue-{name}", daemon=True)
@@ -79,6 +82,16 @@ class Loop:
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def troubled(self) -> bool:
+        """Whether a chore's last round failed, or its present one hangs."""
+        return bool(self._failing) or monotonic() - self._step_began > self._patience
+
+    def connect(self) -> None:
+        """Before `start`, to spare the first job the wait. The loop itself deals with failure."""
+        with suppress(psycopg.Error):
+            self._db.open()
 
     def start(self) -> None:
         self._thread.start()
@@ -103,7 +116,8 @@ class Loop:
                 while not self._bell.empty():
                     self._bell.get()
                 for chore in self._chores:
-                    if chore.woken or chore.due <= monotonic():
+                    called = chore.woken and (last or chore not in self._failing)
+                    if called or chore.due <= monotonic():
                         self._step(chore)
                 if last:
                     return
@@ -115,22 +129,30 @@ class Loop:
     def _step(self, chore: Chore) -> None:
         chore.woken = False
         chore.due = math.inf
+        self._step_began = monotonic()
         try:
             pause = chore.step(self._db)
         except BaseException as error:
-            self._report(chore, error)
-            chore.due = 0
-            self._stopping.wait(PAUSE_AFTER_ERROR)
-            return
-        chore.due = min(chore.due, monotonic() + pause)
-        if self.troubled and self._db.is_open:
-            self.troubled = False
-            log.info("The %s loop works again.", self.name)
+            self._recover(chore, error)
+        else:
+            chore.due = min(chore.due, monotonic() + pause)
+            self._failing.pop(chore, None)
+            if self._waits_for_database and not self._failing:
+                self._waits_for_database = False
+                log.info("The %s loop works again.", self.name)
+        finally:
+            self._step_began = math.inf
 
-    def _report(self, chore: Chore, error: BaseException) -> None:
-        if not isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
+    def _recover(self, chore: Chore, error: BaseException) -> None:
+        if isinstance(error, psycopg.Error) and not self._db.is_open:
+            if not self._waits_for_database and not self._stopping.is_set():
+                reason = str(error).partition("\n")[0]
+                log.warning("The %s loop waits for the database: %s", self.name, reason)
+            self._waits_for_database = True
+            self._failing[chore] = chore.due = 0
+            self._stopping.wait(PAUSE_AFTER_ERROR)  # the other chores would fare no better
+        else:
             log.error("%s raised, and starts again.", type(chore).__name__, exc_info=error)
-        elif not self.troubled and not self._stopping.is_set():
-            reason = str(error).partition("\n")[0]
-            log.warning("The %s loop waits for the database: %s", self.name, reason)
-        self.troubled = True
+            pause = 2 * self._failing.get(chore, 0) or PAUSE_AFTER_ERROR
+            self._failing[chore] = pause = min(pause, LONGEST_PAUSE_AFTER_ERROR)
+            chore.due = monotonic() + pause

@@ -7,6 +7,8 @@ from dbqueue.store.claims import ClaimedRow
 
 # A job that goes on for this long past its timeout has its process replaced.
 STUCK_AFTER = 10.0
+# Beyond its grace, a child needs a moment to cancel, save and run its hooks.
+EXIT_MARGIN = 5.0
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Isolate:
     row: ClaimedRow = field(repr=False)
     claim: int
     claimed_at: float
+
+    @property
+    def id(self) -> int:
+        return self.row[2]
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,25 @@ class Hello:
 
 
 @dataclass(frozen=True)
+class Started:
+    """From a child, before its first claim: a death from here on is no fault of the setup."""
+
+
+@dataclass(frozen=True)
 class Pulse:
     """From a child, every second that its main thread gets the GIL."""
 
     troubled: bool  # one of its loops is failing
     ending: bool
+    load: float  # the share of its slots that is in use, stuck jobs aside
+
+
+@dataclass(frozen=True)
+class Idle:
+    """From a child in a burst. The times are monotonic, which all processes of a host share."""
+
+    since: float  # it has had no job since then
+    looked_at: float  # nothing was due for it at some time after this
 
 
 @dataclass(frozen=True)
@@ -69,12 +89,12 @@ class Measured:
 class Goodbye:
     """From a child that ends in good order. Any other end is a death."""
 
-    drained: bool
     timed_out: list[int]
 
 
 @dataclass(frozen=True)
-class CannotStart:
-    """From a child. With no reason, it has printed a traceback."""
+class Failure:
+    """From a child that has raised: a line that explains it, or else the traceback."""
 
     reason: str | None
+    traceback: str = ""

@@ -15,12 +15,11 @@ import psycopg
 from dbqueue.app import App
 from dbqueue.mistakes import is_passing
 from dbqueue.running.run import Claim, Run, Stop
-from dbqueue.running.verdicts import examine
 from dbqueue.settings import Settings
 from dbqueue.store import claims, workers
 from dbqueue.store.version import require_schema
 from dbqueue.worker.crew import Crew
-from dbqueue.worker.messages import Isolate
+from dbqueue.worker.messages import Idle, Isolate
 
 log = logging.getLogger("dbqueue.worker")
 
@@ -41,11 +40,14 @@ class WorkerProcess:
         self.app = app
         self.settings = settings
         self.crew = Crew(app, settings, id, self._on_drained, isolate, event_loop)
+        self.on_start: Callable[[], None] = lambda: None
         self.on_tick: Callable[[], None] = lambda: None
         self.on_waiting: Callable[[], None] = lambda: None  # for the database, at the start
+        self.on_idle: Callable[[Idle], None] = lambda _: self.retire()  # in a burst
         self.ending = False  # it takes no more jobs
-        self.drained = False
+        self._found_nothing = (-1, -math.inf, -math.inf)  # after how many jobs, first, and last
         self._deadline = math.inf
+        self.crew.presence.row["isolates"] = isolate is not None
         self._bell: SimpleQueue[None] = SimpleQueue()
 
     def stop(self, grace: float) -> None:
@@ -82,9 +84,12 @@ class WorkerProcess:
     def work(self, alone: Isolate | None = None) -> None:
         """Run jobs until told otherwise, or only the one job `alone`."""
         crew = self.crew
+        crew.claiming.connect()
+        crew.saving.connect()
         self._call_hooks("start")
         for pool in crew.pools:
             pool.context = copy_context()  # with whatever the hooks have set
+        self.on_start()
         for loop in (crew.saving,) if alone else crew.loops:
             loop.start()
         if alone:
@@ -102,10 +107,12 @@ class WorkerProcess:
     def _adopt(self, alone: Isolate) -> None:
         crew = self.crew
         claim = Claim(crew.host, crew.host.new_claim(), alone.claimed_at)
-        run = examine(alone.row, claim, self.app.declarations)
         with crew.connection() as db:
-            if claims.adopt_if_owned(db, run.id, alone.claim, crew.host.id, claim.token):
-                crew.intake.pool_of(run).submit([run])
+            if claims.adopt_if_owned(db, alone.id, alone.claim, crew.host.id, claim.token):
+                admitted, _ = crew.intake.sort(db, crew.threads, [alone.row], claim, 1)
+                for pool, runs in admitted.items():
+                    pool.submit(runs)
+        self._wait_until(lambda: all(run.began for pool in crew.pools for run in set(pool.held)))
         self.retire()
 
     def _finish_jobs(self) -> None:
@@ -127,8 +134,7 @@ class WorkerProcess:
         if self._deadline < math.inf:
             for run in crew.watchdog.running():
                 run.stop = run.stop or Stop.SHUTDOWN
-        held = sum(len(pool.held) for pool in crew.pools)
-        return not claiming and held <= len(crew.watchdog.stuck)
+        return not claiming and all(pool.held.issubset(crew.watchdog.stuck) for pool in crew.pools)
 
     def _finish_saving(self) -> None:
         crew = self.crew
@@ -174,5 +180,9 @@ class WorkerProcess:
                 self.crew.tasks.wait_for(answer)  # on the loop that the async jobs use
 
     def _on_drained(self) -> None:
-        self.drained = True
-        self.retire()
+        taken, first, last = self._found_nothing
+        now = monotonic()
+        if taken != self.crew.intake.taken:
+            taken, first = self.crew.intake.taken, now
+        self._found_nothing = (taken, first, now)
+        self.on_idle(Idle(since=first, looked_at=last))

@@ -5,7 +5,6 @@ A job that holds the GIL silences its process, and may do so for as long as its 
 
 import logging
 import math
-from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
@@ -20,21 +19,22 @@ from dbqueue.worker.spawn import Spawned
 log = logging.getLogger("dbqueue.worker")
 
 
-def end_if_hopeless(db: Connection, children: Iterable[Spawned]) -> None:
-    """Kill those that are frozen, or whose own watchdog cannot get at a job past its timeout."""
-    for child in children:
-        silence = monotonic() - child.heard_at
-        if child.hello is None or silence < STUCK_AFTER:
-            continue
-        child.timed_out = [
-            id
-            for id, name, seconds in workers.running_for(db, child.id)
-            if seconds > child.hello.timeouts.get(name, math.inf) + STUCK_AFTER
-        ]
-        if child.timed_out:
-            log.error("Job %d holds its process past its timeout.", child.timed_out[0])
-        if child.timed_out or (silence > PATIENCE and _is_frozen(child)):
-            child.process.kill()
+def end_if_hopeless(db: Connection, child: Spawned) -> None:
+    """Kill it if it is frozen, or if its own watchdog cannot get at a job past its timeout."""
+    silence = monotonic() - child.heard_at
+    if silence < STUCK_AFTER:
+        return
+    overdue = [
+        id
+        for id, name, seconds in workers.running_for(db, child.id)
+        if seconds > child.timeouts.get(name, math.inf) + STUCK_AFTER
+    ]
+    if overdue:
+        log.error("Job %d is past its timeout, and its process does not answer.", overdue[0])
+        child.timed_out = overdue
+        child.kill("its process was killed, because another job there was past its timeout")
+    elif silence > PATIENCE and _is_frozen(child):
+        child.kill("its process was frozen, and was killed")
 
 
 def _is_frozen(child: Spawned) -> bool:

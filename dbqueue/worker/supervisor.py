@@ -1,21 +1,17 @@
 """`dbqueue work`: keeps child processes running, vouches for them, and releases their jobs."""
 
 import logging
-import signal
-import socket
-import threading
-from contextlib import suppress
-from dataclasses import dataclass
-from multiprocessing.connection import wait
+import math
+import sys
 from time import monotonic
 
 from dbqueue.errors import SetupError
 from dbqueue.settings import Settings
 from dbqueue.worker import logs, messages
-from dbqueue.worker.heartbeat import Heartbeat
-from dbqueue.worker.lanes import Lanes
-from dbqueue.worker.silence import end_if_hopeless
+from dbqueue.worker.orders import Order, Orders
+from dbqueue.worker.post import Post
 from dbqueue.worker.spawn import Spawned
+from dbqueue.worker.sponsor import Sponsor
 
 log = logging.getLogger("dbqueue.worker")
 
@@ -23,182 +19,168 @@ log = logging.getLogger("dbqueue.worker")
 def supervise(settings: Settings) -> int:
     """Returns the exit status."""
     logs.configure(settings)
-    return Supervisor(settings).run()
-
-
-@dataclass
-class Post:
-    """A place that one child fills at a time."""
-
-    settings: Settings
-    child: Spawned | None = None
-    drained: bool = False
-    failures: int = 0  # starts in a row
-    fill_at: float = 0
+    failure = Supervisor(settings).run()
+    if failure is None:
+        return 0
+    if failure.reason is not None:
+        raise SetupError(failure.reason)
+    sys.stderr.write(failure.traceback)
+    return 1
 
 
 class Supervisor:
+    """Runs none of the app's code, so no job can crash it or keep it from the GIL."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.posts = [Post(pool) for pool in settings.pools() for _ in range(pool.processes)]
         self.children: list[Spawned] = []
-        self.heartbeat: Heartbeat | None = None
-        self.signals = 0
+        self.stopping = False
         self.stepped_at = monotonic()
-        self._obeyed = 0
+        self._posts = [Post(pool) for pool in settings.pools() for _ in range(pool.processes)]
+        self._sponsor = Sponsor()
         self._has_worked = False
-        self._failure: messages.CannotStart | None = None
-        self._code_changed = False
-        self._askers: dict[Spawned, Spawned] = {}  # for a child that runs one job: who asked
-        self._ear, self._bell = socket.socketpair()
-        for post in self.posts:
-            Lanes(post.settings.queues)  # a mistake shows before any process starts
+        self._failure: messages.Failure | None = None
         self._health = None
         if settings.health_port is not None:
             from dbqueue.worker.health import Health
 
             self._health = Health(self)
 
-    def run(self) -> int:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
-        if self.settings.reload:
-            threading.Thread(target=self._watch_code, daemon=True).start()
-        while self.step():
-            pipes = [child.pipe for child in self.children if not child.pipe.closed]
-            exiting = len(pipes) < len(self.children)
-            if self._ear in wait([self._ear, *pipes], 0.01 if exiting else 0.5):
-                self._ear.recv(1024)
-        if self.heartbeat is not None:
-            self.heartbeat.close()
-        if self._failure is not None and self._failure.reason:
-            raise SetupError(self._failure.reason)
-        return 0 if self._failure is None else 1
+    def run(self) -> messages.Failure | None:
+        """Returns what kept it from starting, if anything did."""
+        with Orders(self.settings.reload) as orders:
+            while self.step():
+                pipes = [child.pipe for child in self.children if not child.pipe.closed]
+                one_is_exiting = len(pipes) < len(self.children)
+                if order := orders.wait(pipes, 0.01 if one_is_exiting else 0.5):
+                    self._obey(order)
+        self._sponsor.close()
+        return self._failure
 
     def step(self) -> bool:
         """One round. Returns whether to go on."""
         self.stepped_at = monotonic()
-        self._obey()
         for child in list(self.children):
-            exited = child.process.poll() is not None  # first, so that its last words are read
-            for message in child.receive():
-                self._handle(child, message)
-            if exited:
-                self._bury(child)
-            elif monotonic() >= child.kill_at:
-                child.process.kill()
-        if self.heartbeat is not None:
-            self.heartbeat.loop.unstick()
-        if self.signals:
+            self._attend(child)
+        self._sponsor.step()
+        if self.settings.burst and not self.stopping and self._is_drained():
+            self._stop(math.inf)
+        if self.stopping:
             return bool(self.children)
-        for post in self.posts:
-            self._fill(post)
-        return bool(self.children) or not all(post.drained for post in self.posts)
+        for post in self._posts:
+            if post.is_vacant and (new := self._spawn(post.settings)):
+                post.children.append(new)
+        return True
 
-    def _obey(self) -> None:
+    def unready(self) -> str | None:
+        """Why this worker cannot take jobs, or None if it can."""
+        if self.stopping:
+            return "it is stopping"
+        pulses = [child.pulse for child in list(self.children) if child.pulse and not child.alone]
+        if not pulses:
+            return "no process has started yet"
+        if self._sponsor.troubled or any(pulse.troubled for pulse in pulses):
+            return "it cannot use the database, or one of its loops is failing"
+        return None
+
+    def _obey(self, order: Order) -> None:
         grace = self.settings.shutdown_timeout
-        if self.signals > self._obeyed:
-            self._obeyed = self.signals
-            if self.signals > 1:
-                grace = 0
-            if self._failure is None:
+        match order:
+            case Order.STOP:
                 log.info("Stopping. Running jobs have %g s. Signal again to hurry.", grace)
-        elif self._code_changed:
-            self._code_changed = False
-            log.info("The code has changed. Restarting.")
-            for post in self.posts:
-                post.fill_at = 0
-        else:
-            return
+                self._stop(grace)
+            case Order.HURRY:
+                log.info("Stopping now. Running jobs return to the queue.")
+                self._stop(0)
+            case Order.RELOAD if not self.stopping:
+                log.info("The code has changed. Restarting.")
+                for post in self._posts:
+                    post.restart(grace)
+
+    def _stop(self, grace: float) -> None:
+        self.stopping = True
         for child in self.children:
             child.stop(grace)
 
-    def _fill(self, post: Post) -> None:
-        child = post.child
-        # One that is draining its burst says so only in its goodbye.
-        vacant = child is None or (child.is_ending and not self.settings.burst)
-        if vacant and not post.drained and monotonic() >= post.fill_at:
-            post.child = Spawned(post.settings)
-            self.children.append(post.child)
+    def _attend(self, child: Spawned) -> None:
+        exited = child.process.poll() is not None  # first, so that its last words are read
+        for message in child.receive():
+            self._handle(child, message)
+        if exited:
+            self._bury(child)
+        else:
+            child.kill_if_overdue()
 
     def _handle(self, child: Spawned, message: object) -> None:
         match message:
-            case messages.Hello(conninfo, schema):
-                child.hello = message
-                if self.heartbeat is None:
-                    self.heartbeat = Heartbeat.started(conninfo, schema, child.id)
-                    self.heartbeat.also = lambda db: end_if_hopeless(db, list(self.children))
-                self.heartbeat.add(child.id)
-            case messages.Pulse():
-                if child.pulse is None and child.alone is None:
-                    self._welcome(child)
-                child.pulse = message
+            case messages.Hello():
+                self._sponsor.vouch_for(child, message)
+            case messages.Started() if not child.alone:
+                self._has_worked = True
+                log.info(
+                    "Process %d works on %s, with %d threads and %d async slots.",
+                    *(child.process.pid, child.settings.queues),
+                    *(child.settings.threads, child.settings.async_slots),
+                )
             case messages.Measured(counts) if self._health is not None:
                 self._health.record(child, counts)
-            case messages.Goodbye():
-                child.goodbye = message
-                child.kill_at = min(child.kill_at, monotonic() + 5)  # its own threads may hang on
-            case messages.CannotStart():
-                child.cannot_start = message
-            case messages.Isolate() if self.signals:
-                child.send(messages.IsolationEnded(message.row[2]))
             case messages.Isolate():
-                log.info("Job %d was there when processes died. It runs alone.", message.row[2])
-                alone = Spawned(child.settings, message)
-                self.children.append(alone)
-                self._askers[alone] = child
+                self._isolate(child, message)
 
-    def _welcome(self, child: Spawned) -> None:
-        self._has_worked = True
-        log.info(
-            "Process %d works on %s, with %d threads and %d async slots.",
-            *(child.process.pid, child.settings.queues),
-            *(child.settings.threads, child.settings.async_slots),
-        )
+    def _isolate(self, asker: Spawned, suspect: messages.Isolate) -> None:
+        if not self.stopping and (alone := self._spawn(asker.settings, suspect)):
+            log.info("Job %d was there when processes died. It runs alone.", suspect.id)
+            alone.asker = asker
+        else:
+            asker.send(messages.IsolationEnded(suspect.id))
+
+    def _spawn(self, settings: Settings, alone: messages.Isolate | None = None) -> Spawned | None:
+        try:
+            child = Spawned(settings, alone)
+        except OSError as error:
+            log.error("A process cannot start: %s", error)
+            return None
+        self.children.append(child)
+        return child
 
     def _bury(self, child: Spawned) -> None:
         self.children.remove(child)
         child.pipe.close()
-        death = child.death()
-        if self.heartbeat is not None and child.hello is not None:
-            timed_out = child.goodbye.timed_out if child.goodbye else child.timed_out
-            self.heartbeat.remove(child.id, death, timed_out)
-        if (asker := self._askers.pop(child, None)) and child.alone:
-            asker.send(messages.IsolationEnded(child.alone.row[2]))
-        started = child.pulse is not None or child.goodbye is not None
-        if death and child.cannot_start is None and not (self.signals and not started):
-            log.error("Process %d died: %s.", child.process.pid, death)
-        for post in self.posts:
-            if post.child is child:
-                post.child = None
-                post.drained = bool(child.goodbye and child.goodbye.drained)
-                post.failures = 0 if started else post.failures + 1
-                if not started:
-                    self._failed_to_start(post, child)
+        self._sponsor.release(child)
+        if child.asker and child.alone:
+            child.asker.send(messages.IsolationEnded(child.alone.id))
+        post = next((post for post in self._posts if child in post.children), None)
+        if post is not None:
+            post.vacate(child)
+        if self.stopping and not child.started:
+            return
+        if post is not None and self._is_hopeless(post, child):
+            reason = f"A worker process cannot start: {child.death}."
+            self._failure = child.failure or messages.Failure(reason)
+            self._stop(self.settings.shutdown_timeout)
+        elif child.failure is not None:
+            said, traceback = child.failure.reason or "see the traceback", child.failure.traceback
+            extra = {"fields": {"traceback": traceback} if traceback else {}}
+            log.error("Process %d failed: %s", child.process.pid, said, extra=extra)
+        elif child.death is not None:
+            log.error("Process %d died: %s.", child.process.pid, child.death)
 
-    def _failed_to_start(self, post: Post, child: Spawned) -> None:
+    def _is_hopeless(self, post: Post, child: Spawned) -> bool:
         """The first start shows a mistake in the setup. Later ones may fail for a while."""
-        fatal = child.cannot_start or (post.failures > 2 and messages.CannotStart(None))
-        lasting = not self._has_worked or (self.settings.burst and post.failures > 2)
-        if fatal and lasting and not self.settings.reload and not self.signals:
-            self._failure = fatal
-            self.signals = 1
-        elif not self.signals:
-            if child.cannot_start and child.cannot_start.reason:
-                log.error("A process cannot start: %s", child.cannot_start.reason)
-            post.fill_at = monotonic() + min(0.1 * 2 ** min(post.failures, 10), 30)
+        if child.started or self.settings.reload:
+            return False
+        if self._has_worked:
+            return self.settings.burst and post.failed_starts >= 3
+        return child.failure is not None or post.failed_starts >= 3
 
-    def _on_signal(self, *_: object) -> None:
-        self.signals += 1
-        self._ring()
-
-    def _watch_code(self) -> None:
-        import watchfiles
-
-        for _ in watchfiles.watch(".", watch_filter=watchfiles.PythonFilter()):
-            self._code_changed = True
-            self._ring()
-
-    def _ring(self) -> None:
-        with suppress(OSError):
-            self._bell.send(b".")
+    def _is_drained(self) -> bool:
+        """Whether each process has found nothing since the others last ran or released a job."""
+        idle = [child.idle for child in self.children if child.idle and not child.is_ending]
+        if len(idle) < len(self.children) or not all(post.children for post in self._posts):
+            return False
+        released_at = self._sponsor.released_at
+        return all(
+            one.looked_at
+            >= max([released_at, *(other.since for other in idle if other is not one)])
+            for one in idle
+        )

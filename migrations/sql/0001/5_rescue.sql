@@ -6,9 +6,10 @@ DECLARE
     job record;
     died boolean;
     released boolean := false;
+    worker dbqueue.workers := (SELECT w FROM dbqueue.workers AS w WHERE id = p_worker);
 BEGIN
     FOR job IN
-        SELECT id, cancelling, timed_out, started_at FROM dbqueue.jobs
+        SELECT id, cancelling, timed_out, started_at, deaths FROM dbqueue.jobs
         WHERE state = 'running' AND worker_id = p_worker
           AND (p_claims IS NULL OR claim = ANY (p_claims))
         FOR NO KEY UPDATE SKIP LOCKED
@@ -18,7 +19,9 @@ BEGIN
             PERFORM dbqueue.retire_jobs(ARRAY[job.id], 'cancelled', NULL);
             CONTINUE;
         END IF;
-        died := p_death IS NOT NULL AND NOT job.timed_out;
+        died := p_death IS NOT NULL AND NOT job.timed_out
+            -- A repeat suspect was only waiting there for a process of its own.
+            AND NOT (job.deaths >= 2 AND worker.isolates IS TRUE);
         UPDATE dbqueue.jobs
         SET state = 'ready', claim = NULL, admitted = false, attempts = attempts - 1,
             deaths = CASE
@@ -30,7 +33,7 @@ BEGIN
             error_type = CASE WHEN died THEN 'Crashed' ELSE error_type END,
             errors = dbqueue.with_error(errors, CASE WHEN died THEN jsonb_build_object(
                 'type', 'Crashed', 'message', p_death, 'attempt', attempts,
-                'worker', (SELECT host || ':' || pid FROM dbqueue.workers WHERE id = p_worker)) END)
+                'worker', worker.host || ':' || worker.pid) END)
         WHERE id = job.id;
     END LOOP;
     IF released THEN
@@ -50,10 +53,12 @@ DECLARE
 BEGIN
     FOR backend IN
         SELECT pid FROM pg_stat_activity
-        WHERE application_name = 'dbqueue ' || p_worker AND state <> 'idle' AND p_death IS NOT NULL
+        WHERE application_name = 'dbqueue ' || p_worker AND state <> 'idle'
+          AND (p_death IS NOT NULL OR EXISTS (
+              SELECT FROM dbqueue.jobs WHERE state = 'running' AND worker_id = p_worker))
     LOOP
         BEGIN
-            PERFORM pg_terminate_backend(backend, 100);
+            PERFORM pg_terminate_backend(backend);
         EXCEPTION WHEN insufficient_privilege THEN
             NULL;  -- another role's: it ends when its connection does
         END;

@@ -13,9 +13,11 @@ BEGIN
                 SELECT FROM dbqueue.dependencies AS edge WHERE edge.parent_id = parent.id
                   AND EXISTS (SELECT FROM dbqueue.jobs WHERE id = edge.job_id OFFSET 0)))
             ORDER BY finished_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
-        RETURNING id, state
+        RETURNING id, state, result IS NOT NULL AS had_result
     )
-    SELECT array_agg(id), array_agg(id) FILTER (WHERE state = 'succeeded')
+    -- The receipt of a negative id says that the job had a result, which is gone.
+    SELECT array_agg(id),
+           array_agg(id) FILTER (WHERE state = 'succeeded') || array_agg(-id) FILTER (WHERE had_result)
     INTO pruned, succeeded FROM job;
     IF pruned IS NOT NULL THEN
         PERFORM dbqueue.leave_receipts(succeeded), dbqueue.forget_jobs(pruned);
@@ -23,15 +25,21 @@ BEGIN
     RETURN coalesce(cardinality(pruned), 0);
 END $$;
 
+-- Deletes a chunk of old failures. A batch first gets to report its member's failure, and is then
+-- marked as cancelled, or it would count as a success once that member is gone.
 CREATE FUNCTION dbqueue.prune_failed(p_keep interval, p_limit integer) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     cutoff timestamptz := clock_timestamp() - p_keep;
     pruned bigint[] := ARRAY(
-        SELECT id FROM dbqueue.jobs WHERE state = 'failed' AND failed_at < cutoff
+        SELECT id FROM dbqueue.jobs AS job WHERE state = 'failed' AND failed_at < cutoff
+          AND (batch_id IS NULL OR (SELECT failed_at IS NOT NULL FROM dbqueue.batches
+                                    WHERE id = job.batch_id FOR NO KEY UPDATE SKIP LOCKED))
         LIMIT p_limit FOR UPDATE SKIP LOCKED);
 BEGIN
-    DELETE FROM dbqueue.jobs WHERE id = ANY (pruned);
+    WITH job AS (DELETE FROM dbqueue.jobs WHERE id = ANY (pruned) RETURNING batch_id)
+    UPDATE dbqueue.batches SET cancelled_at = clock_timestamp()
+    WHERE id = ANY (ARRAY(SELECT batch_id FROM job)) AND cancelled_at IS NULL;
     PERFORM dbqueue.forget_jobs(pruned), dbqueue.announce_ends(pruned);
     RETURN cardinality(pruned);
 END $$;
