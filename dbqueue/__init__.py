@@ -48,7 +48,9 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from dbqueue import migrate, testing, web
+    from dbqueue import migrate, testing
+    from dbqueue import otel as otel
+    from dbqueue import web as web
     from dbqueue.app import App
     from dbqueue.batch import Batch, BatchStatus
     from dbqueue.call import Call, PendingJob
@@ -63,7 +65,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in ("migrate", "testing", "web"):
+        if name in ("migrate", "otel", "testing", "web"):
             return import_module(f"dbqueue.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'dbqueue' has no attribute {name!r}")
@@ -113,5 +115,4 @@ __all__ = [
     "migrate",
     "polynomial",
     "testing",
-    "web",
 ]

@@ -2,10 +2,9 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from dbqueue.batch import Batch, create_batch
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from dbqueue.urls import DatabaseName
-    from dbqueue.waiter import Waiter
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,6 +67,12 @@ class App(Hookable):
         self.declarations: dict[str, Declaration] = {}  # by name and by alias
         self.definitions: dict[str, Definition] = {}
         self._groups: dict[tuple[type, str], object] = {}
+        if type(max_bytes) is not int or max_bytes < 1:
+            raise WrongValue("max_bytes must be a whole number of bytes, like 2**20.")
+        if not all(
+            maker is None or callable(maker) for maker in (sessionmaker, async_sessionmaker)
+        ):
+            raise WrongType("A sessionmaker is what makes sessions, like sessionmaker(engine).")
         names = {var.name for var in self.context if isinstance(var, ContextVar)}
         if len(names) != len(self.context):
             raise WrongType("context must be a list of ContextVars with different names.")
@@ -119,7 +123,7 @@ class App(Hookable):
     def batch(
         self,
         db: Db,
-        calls: Iterable[Call],
+        calls: Iterable[Call] | AsyncIterable[Call],
         *,
         name: str | None = None,
         on_success: Call | None = None,
@@ -163,17 +167,11 @@ class App(Hookable):
     apause = twin(pause)
     aresume = twin(resume)
 
-    @cached_property
-    def waiter(self) -> "Waiter":
-        from dbqueue.waiter import Waiter
-
-        return Waiter(self)
-
     def _register(self, declaration: Declaration) -> None:
         names = [declaration.name, *declaration.aliases]
         for name in names:
             other = self.declarations.get(name)
-            if other is not None and _origin(other) != _origin(declaration):
+            if other is not None and not _is_declared_again(other.fn, declaration.fn):
                 raise WrongValue(f"Two jobs are named {name!r}. Give one of them another name=.")
         for rule in (declaration.concurrency, declaration.rate):
             if rule is not None and rule.group is not None:
@@ -183,7 +181,10 @@ class App(Hookable):
         self.declarations.update(dict.fromkeys(names, declaration))
 
 
-def _origin(declaration: Declaration) -> tuple[str, int]:
-    """The same for a module that is imported a second time."""
-    code = inspect.unwrap(declaration.fn).__code__
-    return code.co_filename, code.co_firstlineno
+def _is_declared_again(*functions: Any) -> bool:
+    """Whether both are one function, as when its module is imported a second time."""
+    old, new = map(inspect.unwrap, functions)
+    if old.__code__ is new.__code__:  # from a factory or a loop, perhaps over other values
+        captured = [(f.__closure__, f.__defaults__, f.__kwdefaults__) for f in (old, new)]
+        return captured[0] == captured[1]
+    return len({(f.__code__.co_filename, f.__code__.co_firstlineno) for f in (old, new)}) == 1

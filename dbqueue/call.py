@@ -24,7 +24,7 @@ class Call:
     __slots__ = ("declaration", "given", "options", "packed")
 
     declaration: "Declaration | None"
-    given: tuple[tuple[Any, ...], Mapping[str, Any]]
+    given: Mapping[str, Any] | None  # only where `packed` cannot be read back
     options: Options
     packed: str | WithModels
 
@@ -32,9 +32,9 @@ class Call:
         self, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[Changes]
     ) -> None:
         self.declaration = None
-        self.given = ((), {} if args is None else args)
+        self.given = {} if args is None else args
         self.options = Options(checked_name(name, "A job's name")).changed(**options)
-        self.packed = pack_untyped(self.given[1], name)
+        self.packed = pack_untyped(self.given, name)
 
     def __repr__(self) -> str:
         return f"<Call {self.name}>"
@@ -46,9 +46,10 @@ class Call:
     @property
     def args(self) -> dict[str, Any]:
         """The arguments that were given, by parameter name."""
-        if self.declaration is None:
-            return dict(self.given[1])
-        return self.declaration.codec.bind(*self.given)
+        if self.given is not None:
+            return dict(self.given)
+        assert self.declaration is not None and isinstance(self.packed, str)
+        return self.declaration.codec.unpack(self.packed)
 
 
 @dataclass

@@ -23,6 +23,8 @@ _INWARD = ("before_enqueue", "around_perform", "before_perform")
 class Hooks(dict[str, list[Callable[..., Any]]]):
     """Hooks by kind, in the order of their registration. Empty, and so false, until one is."""
 
+    on_enqueue = False  # whether any of them concerns enqueueing
+
     def within(self, outer: "Hooks", kind: str) -> list[Callable[..., Any]]:
         own, others = self.get(kind, []), outer.get(kind, [])
         return others + own if kind in _INWARD else own + others
@@ -71,10 +73,14 @@ class Hookable:
     def _add_sync(self, kind: str, hook: Hook) -> Hook:
         if inspect.iscoroutinefunction(hook):
             raise WrongType(f"A {kind} hook must be a plain `def`: it also serves `enqueue`.")
+        self.hooks.on_enqueue = True
         return self._add(kind, hook)
 
     def _add(self, kind: str, hook: Hook) -> Hook:
         if not callable(hook):
             raise WrongType(f"A {kind} hook must be a function.")
+        yields = inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)
+        if yields and kind != "around_perform":
+            raise WrongType(f"A {kind} hook cannot yield. Use around_perform for that.")
         self.hooks.setdefault(kind, []).append(hook)
         return hook

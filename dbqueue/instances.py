@@ -27,7 +27,7 @@ def secure_rows(caller: Caller | None, instances: Sequence[object]) -> None:
                 f"This {name} is not committed, and belongs to another transaction than the job. "
                 "Enqueue with its own session, or commit it first."
             )
-        if not has_key(instance):
+        if not has_key(instance) or (state.pending and _job_would_commit_first(state)):
             _flush(state.session, name)
 
 
@@ -44,8 +44,17 @@ def _is_uncommitted(state: Any) -> bool:
 def _shares_transaction(caller: Caller, state: Any) -> bool:
     if state.session is caller.db:
         return True
-    own = state.session.connection(bind_arguments={"mapper": state.mapper})
-    return bool(own.connection.driver_connection is caller.driver_connection())
+    return bool(_connection_of(state).driver_connection is caller.driver_connection())
+
+
+def _job_would_commit_first(state: Any) -> bool:
+    """In AUTOCOMMIT a worker could look for the row before the session has sent it."""
+    autocommit = getattr(_connection_of(state).dbapi_connection, "autocommit", False)
+    return bool(autocommit) and not state.session._flushing
+
+
+def _connection_of(state: Any) -> Any:
+    return state.session.connection(bind_arguments={"mapper": state.mapper}).connection
 
 
 def _flush(session: Any, name: str) -> None:

@@ -50,9 +50,9 @@ class Job(Hookable, Generic[P, R]):
         given = self._instance + args
         call = Call.__new__(Call)
         call.declaration = self.declaration
-        call.given = (given, kwargs)
         call.options = self._options
-        call.packed = self.declaration.codec.pack(given, kwargs)
+        call.packed = packed = self.declaration.codec.pack(given, kwargs)
+        call.given = None if type(packed) is str else self.declaration.codec.bind(given, kwargs)
         return call
 
     def enqueue(self, db: Db, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:

@@ -8,7 +8,7 @@ from dbqueue.errors import Error, WrongType, WrongValue
 from dbqueue.hooks import Hooks
 from dbqueue.instances import secure_rows
 from dbqueue.options import Options
-from dbqueue.store.caller import Caller
+from dbqueue.store.caller import AsyncPsycopgCaller, Bridged, Caller, EngineCaller
 from dbqueue.store.inserts import NewJob
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def is_plain(app: "App", call: Call) -> bool:
     return (
         declaration is not None
         and declaration.app is app
-        and not (declaration.is_keyed or declaration.hooks or app.hooks or app.context)
+        and not (declaration.is_keyed or app.context)
+        and not (declaration.hooks.on_enqueue or app.hooks.on_enqueue)
         and not (options.after or options.meta)
         and type(call.packed) is str
         and len(call.packed) * 4 <= app.max_bytes
@@ -56,10 +57,9 @@ def prepare(app: "App", caller: Caller | None, call: Call, *, unique: bool = Tru
     hooks = declaration.hooks if declaration else Hooks()
     if caller is not None:
         options = _with_context(app, options)
-        before = hooks.within(app.hooks, "before_enqueue")
-        if before or hooks.within(app.hooks, "after_enqueue"):
+        if hooks.on_enqueue or app.hooks.on_enqueue:
             pending = _pending(call, options, caller)
-            for hook in before:
+            for hook in hooks.within(app.hooks, "before_enqueue"):
                 hook(pending)
             options = _as_hooks_left_it(options, pending)
 
@@ -80,7 +80,7 @@ def _pending(call: Call, options: Options, caller: Caller) -> PendingJob:
     return PendingJob(
         name=options.name,
         args=call.args,
-        db=caller.db,
+        db=_db_for_hooks(caller),
         queue=options.queue,
         priority=options.priority,
         wait=options.wait,
@@ -88,6 +88,13 @@ def _pending(call: Call, options: Options, caller: Caller) -> PendingJob:
         tags=list(options.tags),
         meta=dict(options.meta),
     )
+
+
+def _db_for_hooks(caller: Caller) -> object:
+    """What a plain `def` can enqueue with, in the transaction of the job."""
+    if isinstance(caller, EngineCaller):
+        return caller.connection()
+    return Bridged(caller.db) if isinstance(caller, AsyncPsycopgCaller) else caller.db
 
 
 def _as_hooks_left_it(options: Options, job: PendingJob) -> Options:

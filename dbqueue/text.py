@@ -34,6 +34,14 @@ def storable(text: str, limit: int) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def message_of(error: BaseException) -> str:
+    """`str(error)`, which is the user's code and may itself raise."""
+    try:
+        return str.__str__(str(error))
+    except BaseException:
+        return "<unprintable>"
+
+
 def printable(text: str) -> str:
     """One line with no control characters, for a log or a terminal."""
     if text.isprintable():

@@ -6,12 +6,15 @@ password in their errors. No error here repeats a value from the URL.
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from math import ceil
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote, unquote, unquote_plus, urlencode
 
 from psycopg import ProgrammingError, pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from dbqueue.engines import connect_args, uncopyable
 from dbqueue.errors import SetupError, WrongType, suggestion
 
 if TYPE_CHECKING:
@@ -86,7 +89,7 @@ def with_database(server: DatabaseName, name: str) -> str:
 def parameters(database: DatabaseName) -> dict[str, str]:
     """The libpq parameters that `database` states, without dbqueue's defaults."""
     if not isinstance(database, str):
-        return _from_sqlalchemy(getattr(database, "url", database))
+        return _from_sqlalchemy(database)
     if len(database) > _LONGEST or "\0" in unquote(database):
         raise SetupError(f"The database URL holds a NUL or is over {_LONGEST} characters long.")
     text = database.removeprefix("\ufeff").strip()
@@ -102,16 +105,44 @@ def parameters(database: DatabaseName) -> dict[str, str]:
     raise _unreadable()
 
 
-def _from_sqlalchemy(url: object) -> dict[str, str]:
+def _from_sqlalchemy(database: object) -> dict[str, str]:
     from sqlalchemy import URL  # the supervisor's process has only strings, and never loads it
 
+    url = getattr(database, "url", database)
     if not isinstance(url, URL):
         raise WrongType(f"The database must be a URL or an Engine, not {type(url).__name__}.")
     _require_postgres(url.drivername)
     given = {"user": url.username, "password": url.password, "dbname": url.database}
     given |= {"host": url.host, "port": str(url.port or "")}
     query = [(key, each) for key, values in url.normalized_query.items() for each in values]
-    return _merged(given, query)
+    if url is database:
+        return _merged(given, query)
+    added = _for_libpq(connect_args(database))
+    in_dsn = parameters(added.pop("dsn")) if "dsn" in added else {}
+    return in_dsn | _merged(given, query) | _merged({}, list(added.items()))
+
+
+def _for_libpq(arguments: dict[str, Any]) -> dict[str, str]:
+    """Of a driver's arguments, those that say where and how to connect."""
+    settings = arguments.pop("server_settings", None) or {}  # asyncpg's form of `options`
+    options = [
+        "-c " + re.sub(r"([\\\s])", r"\\\1", f"{name}={value}")
+        for name, value in settings.items()
+        if name != "application_name"
+    ]
+    found = {"options": " ".join(options)}
+    for key, value in arguments.items():
+        if value is None or _SYNONYMS.get(key, key) not in ("dsn", *_keywords()):
+            continue
+        values = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(each, str | int | float | PathLike) for each in values):
+            raise uncopyable(f"an object for {key!r} in its connect_args")
+        found[key] = ",".join(str(ceil(v) if isinstance(v, float) else v) for v in values)
+    return found
+
+
+def _keywords() -> list[str]:
+    return [option.keyword.decode() for option in pq.Conninfo.parse(b"")]
 
 
 def _from_url(scheme: str, rest: str) -> dict[str, str]:
@@ -137,7 +168,7 @@ def _from_url(scheme: str, rest: str) -> dict[str, str]:
 
 def _merged(address: dict[str, str | None], query: list[tuple[str, str]]) -> dict[str, str]:
     given = {key: value for key, value in address.items() if value}
-    known = [option.keyword.decode() for option in pq.Conninfo.parse(b"")]
+    known = _keywords()
     options = [(_SYNONYMS.get(key.lower(), key.lower()), value) for key, value in query if value]
     for key, value in options:
         if key == "sslmode":

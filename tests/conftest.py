@@ -6,11 +6,13 @@ import psycopg
 import pytest
 from hypothesis import settings
 from sqlalchemy import create_engine, make_url
+from sqlalchemy.orm import Session
 
 import dbqueue
 from dbqueue import migrate
 from dbqueue.store.scratch import scratch_database
 from dbqueue.testing.postgres import embedded_postgres
+from tests import shop
 from tests.support import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -69,6 +71,14 @@ def sql(url):
 @pytest.fixture
 def app(url):
     return dbqueue.App(url)
+
+
+@pytest.fixture
+def session(engine):
+    """A Session on a database that has the tables of tests/shop.py."""
+    shop.Base.metadata.create_all(engine)
+    with Session(engine, expire_on_commit=False) as session:
+        yield session
 
 
 @pytest.fixture

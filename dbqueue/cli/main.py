@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import click
 
-from dbqueue.mistakes import explain
 from dbqueue.errors import WrongType, WrongValue, suggestion
+from dbqueue.mistakes import explain
 
 COMMANDS = {
     "work": "Run jobs.",

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import re
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,6 @@ from dbqueue.errors import (
     Discard,
     Error,
     Interrupted,
-    NotOwned,
     RowGone,
     Snooze,
     Timeout,
@@ -27,7 +27,7 @@ from dbqueue.running.current import job_of
 from dbqueue.running.run import RETURNED, Outcome, Run, Stop
 from dbqueue.running.verdicts import MOST_DEATHS, is_poison
 from dbqueue.running.workspace import Workspace
-from dbqueue.text import storable
+from dbqueue.text import message_of, printable, storable
 
 log = logging.getLogger("dbqueue.jobs")
 
@@ -44,10 +44,13 @@ async def conclude(run: Run, error: BaseException) -> None:
         log.error("Job %d had committed when its around_perform raised.", run.id, exc_info=error)
         return
     run.result = None
-    if run.workspace is not None:
-        await run.io(run.workspace.roll_back)
-    error = _as_it_counts(run, error)
-    run.outcome = _decide(run, error)
+    await _roll_back(run)
+    try:
+        error = _as_it_counts(run, _unwrapped(error))
+        run.outcome = _decide(run, error)
+    except BaseException as fault:  # an exception's own attributes may raise
+        error = fault
+        run.outcome = _decide(run, error)
     if run.outcome.kind in ("retried", "failed") or run.outcome.error:
         run.claim.host.failed(error)
     if run.stop is not Stop.TAKEN and run.extras.get("deaths", 0) <= MOST_DEATHS + 1:
@@ -58,6 +61,17 @@ async def call_hook(run: Run, hook: Callable[..., Any], *more: object) -> None:
     answer = await run.io(hook, job_of(run), *more)
     if inspect.iscoroutine(answer):
         await answer if run.is_async else asyncio.run(answer)
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """What the job meant, where Python has put another exception around it."""
+    if type(error) is RuntimeError and error.args == ("coroutine raised StopIteration",):
+        return error if error.__cause__ is None else error.__cause__
+    if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
+        _, real_errors = error.split((Snooze, Discard, Interrupted))
+        if real_errors is None:
+            return _unwrapped(error.exceptions[0])
+    return error
 
 
 def _as_it_counts(run: Run, error: BaseException) -> BaseException:
@@ -74,12 +88,13 @@ def _as_it_counts(run: Run, error: BaseException) -> BaseException:
 
 
 def _decide(run: Run, error: BaseException) -> Outcome:
-    interrupted = isinstance(error, asyncio.CancelledError) and run.stop is not None
-    if interrupted or isinstance(error, Interrupted | NotOwned) or run.stop is Stop.TAKEN:
+    if run.stop is Stop.TAKEN or _is_interruption(run, error):
         return RETURNED
     if isinstance(error, Snooze):
         return Outcome("snoozed", seconds(error.wait, "Snooze's wait"))
-    if run.values is None and _is_outage(error):  # none of the job's code has run
+    if run.values is None and _is_outage(run, error):  # none of the job's code has run
+        reason = printable(message_of(error).partition("\n")[0])
+        log.warning("Job %d waits for its session's database: %s", run.id, reason)
         return Outcome("snoozed", 1.0)
     entry = _describe(run, error)
     declaration = run.declaration
@@ -103,11 +118,22 @@ def _put_back_unknown(run: Run, entry: dict[str, Any]) -> Outcome:
     return Outcome("unknown", min(1 + unknown_for / 2, 10 * MINUTE))
 
 
-def _is_outage(error: BaseException) -> bool:
+def _is_interruption(run: Run, error: BaseException) -> bool:
+    """Unless we caused it, it is an error as any other: the job would come straight back."""
+    if run.stop is None:
+        return isinstance(error, Interrupted) and run.values is None  # its rate's place lapsed
+    return isinstance(error, asyncio.CancelledError | Interrupted)
+
+
+def _is_outage(run: Run, error: BaseException) -> bool:
+    """Whether the job's session lost the database. A refused login will not pass by itself."""
+    if run.workspace is None:
+        return False
     if not isinstance(error, DBAPIError):
-        return isinstance(error, ConnectionRefusedError)  # asyncpg's is not wrapped
+        return run.is_async and isinstance(error, ConnectionRefusedError)  # asyncpg's is bare
     unconnected = isinstance(error, OperationalError) and error.statement is None
-    return error.connection_invalidated or unconnected
+    refused = re.search("password|authentication|does not exist", message_of(error))
+    return error.connection_invalidated or (unconnected and not refused)
 
 
 def _delay(rule: Retry, run: Run) -> float:
@@ -120,9 +146,7 @@ def _delay(rule: Retry, run: Run) -> float:
 
 def _describe(run: Run, error: BaseException) -> dict[str, Any]:
     """An entry for the job's `errors`. An exception's own methods may raise."""
-    message, lines = "<unprintable>", []
-    with suppress(BaseException):
-        message = str(error)
+    lines = []
     with suppress(BaseException):
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
@@ -130,7 +154,7 @@ def _describe(run: Run, error: BaseException) -> dict[str, Any]:
         lines = traceback.format_exception(type(error), error, frames, limit=-50)
     return {
         "type": storable(type(error).__name__, 200),
-        "message": storable(message, 2000),
+        "message": storable(message_of(error), 2000),
         "traceback": storable("".join(lines), 8000),
         "attempt": run.attempt,
         "worker": run.claim.host.name,
@@ -141,30 +165,35 @@ async def _tell_hooks(run: Run, error: BaseException, kinds: tuple[str, ...]) ->
     app = run.claim.host.app
     own = run.declaration.hooks if run.declaration else type(app.hooks)()
     hooks = [hook for kind in kinds for hook in own.within(app.hooks, kind)]
-    if not hooks or not await run.io(_get_ready_for_hooks, run, kinds != ("on_error",)):
+    if not hooks:
         return
-    workspace = Workspace.of(run)
+    try:
+        await run.io(_get_ready_for_hooks, run, kinds != ("on_error",))
+    except BaseException:  # they are told all the same, with the arguments as they are
+        await _roll_back(run)
+    if run.stop is Stop.TAKEN:
+        return
     for hook in hooks:
         try:
             await call_hook(run, hook, error)
-            if workspace.session.in_transaction():
-                await run.io(workspace.session.commit)
+            if run.workspace is not None and run.workspace.session.in_transaction():
+                await run.io(run.workspace.session.commit)
         except BaseException:
             log.exception("The hook %r raised for job %d.", getattr(hook, "__name__", hook), run.id)
-            await run.io(workspace.roll_back)
+            await _roll_back(run)
 
 
-def _get_ready_for_hooks(run: Run, is_last: bool) -> bool:
-    """Load the arguments afresh, if that can be done. Returns whether the hooks are to run."""
-    workspace = Workspace.of(run)
-    try:
-        if is_last:  # a run that has lost its job must not report it as ended
-            workspace.hold_job()
-            workspace.release()
-        if run.declaration is not None:
-            values = run.declaration.codec.unpack(run.row[4])
-            run.values = workspace.load(values) if type(values) is Unloaded else values
-    except Exception as error:
-        workspace.roll_back()
-        return not isinstance(error, NotOwned)
-    return True
+def _get_ready_for_hooks(run: Run, is_last: bool) -> None:
+    """Load the arguments afresh: the rollback has expired them."""
+    if is_last:  # a run that has lost its job must not report it as ended
+        workspace = Workspace.of(run)
+        workspace.hold_job()
+        workspace.release()
+    if run.declaration is not None:
+        values = run.declaration.codec.unpack(run.row[4])
+        run.values = Workspace.of(run).load(values) if type(values) is Unloaded else values
+
+
+async def _roll_back(run: Run) -> None:
+    if run.workspace is not None:
+        await run.io(run.workspace.roll_back)

@@ -34,5 +34,10 @@ class Host(ABC):
     def failed(self, error: BaseException) -> None:
         """An attempt has failed with this error."""
 
+    def closed(self, maker: object) -> None:
+        """A job's session is closed. A scoped_session must not hand it to the next job."""
+        if scope := getattr(maker, "registry", None):
+            scope.clear()
+
     def has_written(self, db: Database) -> bool:
         return outcomes.has_written(db)

@@ -17,6 +17,7 @@ from dbqueue.running.current import job_of
 from dbqueue.running.failure import call_hook, conclude
 from dbqueue.running.run import Run, current_run
 from dbqueue.running.workspace import Workspace
+from dbqueue.text import message_of, printable
 
 log = logging.getLogger("dbqueue.jobs")
 
@@ -92,7 +93,7 @@ async def _around(run: Run, declaration: Declaration, hooks: list[Callable[..., 
 def _resume(generator: Generator[None], error: BaseException | None) -> bool:
     """Returns whether it yielded."""
     with suppress(StopIteration):
-        generator.throw(error) if error else next(generator)
+        next(generator) if error is None else generator.throw(error)
         return True
     return False
 
@@ -125,6 +126,6 @@ def _keep_result(run: Run, declaration: Declaration, value: object) -> None:
         if len(run.result.encode()) > declaration.app.max_bytes:
             raise ValueError(f"it takes more than {declaration.app.max_bytes:,} bytes")
     except Exception as error:
-        reason = f"The result of job {run.id} could not be stored: {error}"
-        log.warning("%s", reason)
+        reason = f"The result of job {run.id} could not be stored: {message_of(error)}"
+        log.warning("%s", printable(reason))
         run.result = json.dumps({"$unstorable": reason[:1000]})

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from dbqueue.arguments import Unloaded
 from dbqueue.errors import NotOwned
-from dbqueue.running.run import Run
+from dbqueue.running.run import Run, Stop
 from dbqueue.store import outcomes
 from dbqueue.store.caller import SessionCaller
 
@@ -29,10 +29,12 @@ class Workspace:
             self.async_session.sync_session if self.async_session else self._host.session()
         )
         self.session.info[_KEY] = self
+        self.session.autobegin = True  # changing a model argument must begin a transaction
         self.db = SessionCaller(self.session, self._host.app.schema)
         self.connections: list[Any] = []  # the pool's handles, which go dead on their return
         self._only_reading = False
         self._guarded = True
+        self._releasing: object = None  # the savepoint that was last about to be released
 
     @classmethod
     def of(cls, run: Run) -> "Workspace":
@@ -74,10 +76,10 @@ class Workspace:
         self.session.flush()
         claims = {run.claim.token: [run.id]}
         results = {str(run.id): run.result} if run.result else {}
+        # Deleting a progress row that the monitor has updated would fail under REPEATABLE READ.
+        history = self._host.keeps_history or run.progress is not None
         while True:
-            missed, run.watched = outcomes.finish_if_owned(
-                self.db, claims, results, self._host.keeps_history
-            )
+            missed, run.watched = outcomes.finish_if_owned(self.db, claims, results, history)
             if not missed:
                 break
             self.hold_job()  # waits for whoever had the row locked
@@ -87,6 +89,7 @@ class Workspace:
     def hold_job(self) -> None:
         run = self._run
         if not outcomes.hold_if_owned(self.db, run.id, run.claim.token):
+            run.stop = Stop.TAKEN
             raise NotOwned(
                 f"Job {run.id} was cancelled, deleted or given to another worker, "
                 "so this run may not commit."
@@ -96,11 +99,15 @@ class Workspace:
         try:
             self.session.rollback()
         except Exception:  # its connection is gone, and the transaction with it
-            self.session.invalidate()
+            with suppress(Exception):
+                self.session.invalidate()
 
     def close(self) -> None:
+        app = self._host.app
         with suppress(Exception):
             self.session.close()
+        with suppress(Exception):  # its scope may have ended
+            self._host.closed(app.async_sessionmaker if self.async_session else app.sessionmaker)
         # A session that outlives its run, in some global, must not commit for it.
         self._run.workspace = None
 
@@ -112,7 +119,12 @@ class Workspace:
             self._guarded = True
 
     def _before_commit(self) -> None:
-        if self._guarded and not self.session.in_nested_transaction():
+        # Releasing a savepoint needs no check. But a commit that encloses an open savepoint looks
+        # like its release, and is told by the second event that follows.
+        savepoint = self.session.get_nested_transaction()
+        commits = savepoint is None or savepoint is self._releasing
+        self._releasing = savepoint
+        if self._guarded and commits:
             self.session.flush()  # first, so that the job's row is not locked while this waits
             self.hold_job()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import Context
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -18,6 +18,7 @@ from dbqueue.arguments import Unloaded
 from dbqueue.errors import Error, WrongType, WrongValue
 from dbqueue.job import Job
 from dbqueue.options import checked_time
+from dbqueue.origins import DRAINED
 from dbqueue.records import JobRecord
 from dbqueue.running.host import Host
 from dbqueue.running.perform import perform
@@ -52,8 +53,19 @@ def drain(
 
     Returns them in the order in which they ran. A job's error is recorded on it, and raised.
     """
-    with asyncio.Runner() as runner:
-        return _drain(app, session, until, lambda job: runner.run(job, context=Context()))
+    # Started only for an async job, and never made the thread's loop: the test may have its own.
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+    def run_async(job: Coroutine[Any, Any, None]) -> None:
+        if asyncio._get_running_loop() is not None:
+            job.close()
+            raise WrongType(
+                "An async test runs async jobs with `await adrain(app, async_session)`."
+            )
+        runner.run(job, context=Context())
+
+    with closing(runner):
+        return _drain(app, session, until, run_async)
 
 
 async def aenqueued(
@@ -82,12 +94,13 @@ class InlineHost(Host):
         self.error: BaseException | None = None
         self._db = db
         self.depth = 0
+        self._displaced: object = None  # the test's own session, in a scoped_session
 
     def session(self) -> Session:
-        return self._joined((self.app.sessionmaker or _plain(Session))())
+        return self._joined(self._made(self.app.sessionmaker or _plain(Session)))
 
     def async_session(self) -> AsyncSession:
-        session = (self.app.async_sessionmaker or _plain(AsyncSession))()
+        session: AsyncSession = self._made(self.app.async_sessionmaker or _plain(AsyncSession))
         self._joined(session.sync_session)
         return session
 
@@ -99,6 +112,19 @@ class InlineHost(Host):
 
     def has_written(self, db: Database) -> bool:
         return inline.writing_depth(db) > self.depth
+
+    def closed(self, maker: Any) -> None:
+        super().closed(maker)
+        if self._displaced is not None:
+            maker.registry.set(self._displaced)
+            self._displaced = None
+
+    def _made(self, maker: Any) -> Any:
+        """A new session. A scoped_session gives out the job's in place of the test's meanwhile."""
+        if hasattr(maker, "registry") and maker.registry.has():
+            self._displaced = maker.registry()
+            maker.registry.clear()
+        return maker()
 
     def _joined(self, session: Session) -> Session:
         connection = self._db.connection()
@@ -120,6 +146,7 @@ def _drain(
     app.import_jobs()
     db = _caller(app, session, "drain")
     db.db.flush()
+    db.db.info[DRAINED] = True
     host = InlineHost(app, db)
     worker = inline.register_worker(db)
     ran: list[int] = []

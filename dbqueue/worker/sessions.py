@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import select
 import socket
 import threading
 from collections.abc import Callable
@@ -9,10 +10,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, Engine, create_engine
+from psycopg.errors import ReadOnlySqlTransaction
+from sqlalchemy import Connection, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.orm import Session, sessionmaker
 
 from dbqueue.app import App
+from dbqueue.engines import transactional
+from dbqueue.errors import WrongType
 from dbqueue.running.host import Host
 from dbqueue.settings import Settings
 from dbqueue.store import outcomes, workers
@@ -45,17 +51,36 @@ class WorkerHost(Host):
     def session(self) -> Session:
         with self._lock:
             maker = self._sessionmaker
-        return maker()
+        session = maker()
+        if not isinstance(session, Session):
+            raise WrongType("App(sessionmaker=...) must make a Session. See async_sessionmaker=.")
+        self._bind(session, maker)
+        return session
 
     def async_session(self) -> "AsyncSession":
-        return self._async_sessionmaker()
+        maker = self._async_sessionmaker
+        session = maker()
+        if not hasattr(session, "sync_session"):
+            raise WrongType("App(async_sessionmaker=...) must make an AsyncSession.")
+        self._bind(session.sync_session, maker)
+        return session
 
     def began(self, connection: Connection) -> None:
-        if not connection.get_execution_options().get("dbqueue_labelled"):
+        labelled = connection.get_execution_options().get("dbqueue_labelled")
+        if not labelled and connection.dialect.name == "postgresql":
             outcomes.label_transaction(ConnectionCaller(connection, self.app.schema), self.label)
 
     def failed(self, error: BaseException) -> None:
         pass  # the job's log line tells, once the outcome is saved
+
+    def _bind(self, session: Session, maker: object) -> None:
+        """Give the session a default bind on which its writes can commit with the job."""
+        binds = getattr(maker, "kw", {}).get("binds") or {}
+        if session.bind is None and self.database in binds.values():
+            engine: Any = self.database
+            session.bind = getattr(engine, "sync_engine", engine)
+        if isinstance(session.bind, Engine):
+            session.bind = transactional(session.bind)
 
     @cached_property
     def _sessionmaker(self) -> Callable[[], Session]:
@@ -65,6 +90,7 @@ class WorkerHost(Host):
         if not isinstance(engine, Engine):
             options = self._engine_options(self._settings.threads)
             engine = self.own_engine = create_engine("postgresql+psycopg://", **options)
+            _replace_dead_connections(engine)
         return sessionmaker(engine, expire_on_commit=False)
 
     @cached_property
@@ -77,6 +103,7 @@ class WorkerHost(Host):
         if not isinstance(engine, AsyncEngine):
             options = self._engine_options(min(self._settings.async_slots, MOST_ASYNC_CONNECTIONS))
             engine = self.own_async_engine = create_async_engine("postgresql+psycopg://", **options)
+            _replace_dead_connections(engine.sync_engine)
         return async_sessionmaker(engine, expire_on_commit=False)
 
     def _engine_options(self, size: int) -> dict[str, Any]:
@@ -86,8 +113,22 @@ class WorkerHost(Host):
             "pool_size": size,
             "max_overflow": 1,  # for the claimer, when a limit's key needs a model
             "pool_timeout": None,  # the job's own timeout applies
-            "pool_pre_ping": True,
             "pool_use_lifo": True,
             "hide_parameters": True,
             "execution_options": {"dbqueue_labelled": True},
         }
+
+
+def _replace_dead_connections(engine: Engine) -> None:
+    @event.listens_for(engine, "checkout")
+    def check(_: object, record: Any, __: object) -> None:
+        # A server says nothing to an idle client but goodbye. Unlike a ping, this is no round trip.
+        idle = select.poll()
+        idle.register(record.driver_connection.fileno(), select.POLLIN)
+        if idle.poll(0):
+            raise DisconnectionError
+
+    @event.listens_for(engine, "handle_error")
+    def look_for_the_primary(context: ExceptionContext) -> None:
+        if isinstance(context.original_exception, ReadOnlySqlTransaction):
+            context.is_disconnect = True
