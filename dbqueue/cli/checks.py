@@ -57,7 +57,7 @@ def _fix_for(problem: Problem, status: Status) -> str:
     if queue.paused:
         return f"Run `dbqueue queues resume {shlex.quote(queue.name)}`."
     if not queue.workers:
-        return f"Run `dbqueue work --queues {shlex.quote(queue.name)}`, or add it to a worker's."
+        return f"Run `dbqueue work --queues {shlex.quote(queue.name)}`, or add it to a worker."
     return "Add workers or --threads, or give the queue a weight in --queues."
 
 

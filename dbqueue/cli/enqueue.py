@@ -60,8 +60,8 @@ def enqueue(
 
     \b
     dbqueue jobs enqueue shop.jobs.ping '{"n": 1}'
-    dbqueue jobs enqueue --file jobs.jsonl             lines like {"name": ..., "args": {...}}
-    dbqueue jobs enqueue shop.jobs.ping --file n.jsonl lines like {"n": 1}
+    dbqueue jobs enqueue --file jobs.jsonl   # {"name": ..., "args": {...}}
+    dbqueue jobs enqueue shop.jobs.ping --file args.jsonl   # {"n": 1}
 
     Where an app is named, the arguments are checked, and the job's queue, uniqueness and hooks
     apply. Without one, a job is treated as a plain SQL insert is.

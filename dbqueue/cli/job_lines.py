@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, NoReturn
@@ -15,6 +16,13 @@ from dbqueue.setting_types import Priority, read_as
 
 _SYNONYMS = {"job": "name", "arguments": "args", "runat": "run_at", "tag": "tags"}
 _SHAPE = '{"name": "shop.jobs.ping", "args": {"n": 1}}'
+_SPLIT = "Split an array into lines with `jq -c '.[]'`."
+_FIXES = {
+    r"^\[": _SPLIT,
+    r"^(#|//|/\*|```)": "Remove comments and Markdown fences.",
+    r",\s*[]}]*$": "Remove the final comma, and keep each object on one line.",
+    "": "Write one whole object on one line, with straight double quotes.",
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ def read_args(text: str) -> str:
 def read_job(line: str) -> Request:
     given = _parse(line)
     if not isinstance(given, dict):
-        split = " Split an array into lines with `jq -c '.[]'`." if type(given) is list else ""
+        split = f" {_SPLIT}" if type(given) is list else ""
         raise WrongType(f"Each line must be one JSON object, like {_SHAPE}.{split}")
     fields = _unique([(_field_name(key), value) for key, value in given.items()])
     name, args = fields.pop("name", None), fields.pop("args", None)
@@ -134,9 +142,10 @@ def _parse(text: str) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
+        fix = next(fix for sign, fix in _FIXES.items() if re.search(sign, text))
+        problem = error.msg.removesuffix(" at")
         raise WrongValue(
-            f"It is not valid JSON at column {error.pos + 1}: {error.msg.removesuffix(' at')}. "
-            "Write one whole object on one line, with straight double quotes."
+            f"It is not valid JSON at column {error.pos + 1}: {problem}. {fix}"
         ) from None
     except RecursionError:
         raise WrongValue(f"It is nested more than {MAX_DEPTH} deep.") from None

@@ -1,5 +1,6 @@
 """`dbqueue jobs`, with its `list` and `show`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from datetime import datetime
@@ -32,7 +33,9 @@ def command() -> None:
 
 @command.command("list")
 @filter_options
-@click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 100_000), default=50)
+@click.option(
+    "--limit", "-n", metavar="N", type=click.IntRange(1, 100_000), default=50, show_default=True
+)
 @json_option
 @shared_options
 def list_jobs(limit: int, as_json: bool, **flags: Any) -> None:
@@ -128,7 +131,7 @@ def _progress(progress: Progress) -> str:
 def _job_json(job: JobRecord) -> dict[str, object]:
     """The arguments and the result are passed on as they are stored, to the last digit."""
     return {field.name: getattr(job, field.name) for field in fields(job) if field.repr} | {
-        "args": orjson.Fragment(" ".join(job.args_json.split("\n"))),
+        "args": orjson.Fragment(re.sub("[\t\r\n]", " ", job.args_json)),
         "meta": orjson.Fragment(safe_json.dumps(job.meta)),
         "progress": job.progress and job.progress._asdict(),
         "result": job.result_json and orjson.Fragment(job.result_json),

@@ -52,7 +52,7 @@ class Health:
     def why_not_live(self) -> str | None:
         """Only what a restart would cure. The supervisor replaces its own stuck processes."""
         stalled = monotonic() - self._supervisor.stepped_at > STALLED_AFTER
-        return "The supervisor has stalled." if stalled else None
+        return "its supervisor has stalled" if stalled else None
 
     def why_not_ready(self) -> str | None:
         return self._supervisor.unready() or self.why_not_live()
@@ -69,7 +69,8 @@ class Health:
                 reason = self.why_not_ready()
             case _:
                 return 404, _PLAIN, b"There are /live, /ready and /metrics.\n"
-        return 503 if reason else 200, _PLAIN, f"{reason or 'ok'}\n".encode()
+        said = f"The worker is not ok: {reason}." if reason else "ok"
+        return 503 if reason else 200, _PLAIN, f"{said}\n".encode()
 
 
 class _Server(ThreadingTCPServer):

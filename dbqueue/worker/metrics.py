@@ -20,6 +20,7 @@ from dbqueue.worker.spawn import Spawned
 # Queues may be named at run time, one for each tenant. The later ones share a label.
 MOST_QUEUES = 100
 OTHER_QUEUES = "(other)"
+JOB = "job_name"  # Prometheus puts a label named `job` on all that it scrapes
 
 
 class Metrics(Collector):
@@ -55,12 +56,12 @@ class Metrics(Collector):
     def _of_jobs(self) -> Iterable[Metric]:
         sums = self._sums
         attempts = CounterMetricFamily(
-            "dbqueue_attempts", "Runs of jobs that have ended.", labels=["queue", "job", "outcome"]
+            "dbqueue_attempts", "Runs of jobs that have ended.", labels=["queue", JOB, "outcome"]
         )
         for labels, count in sums.attempts.items():
             attempts.add_metric(labels, count)
         yield attempts
-        yield _histograms("dbqueue_duration_seconds", "How long runs took.", "job", sums.durations)
+        yield _histograms("dbqueue_duration_seconds", "How long runs took.", JOB, sums.durations)
         yield _histograms("dbqueue_wait_seconds", "From due to claimed.", "queue", sums.waits)
 
     def _of_processes(self) -> Iterable[Metric]:

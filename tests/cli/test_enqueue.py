@@ -126,6 +126,9 @@ def test_a_wrong_line_is_named_and_takes_back_those_already_sent(cli, sql, monke
     wrong = {
         b'{"name": "a"': "not valid JSON at column 13",
         b'[{"name": "a"}]': "jq",
+        b"[": "jq",
+        b"# exported on Monday": "comments",
+        b'{"name": "a"},': "final comma",
         b'{"args": {}}': "the job's name",
         b'{"name": "a", "qeue": "x"}': "Did you mean 'queue'?",
         b'{"name": "a", "Name": "b"}': "given twice",

@@ -66,7 +66,7 @@ def test_metrics_are_summed_over_processes_and_outlive_them(project, sql):
     for (pid,) in sql("SELECT pid FROM dbqueue.workers"):
         os.kill(pid, signal.SIGKILL)
     eventually(lambda: worker.sum("process_starts_total") == 4)
-    labels = {"job": "jobs.divide", "queue": "default"}
+    labels = {"job_name": "jobs.divide", "queue": "default"}
     assert worker.sum("attempts_total", outcome="succeeded", **labels) == 300
     assert worker.sum("attempts_total", outcome="failed", **labels) == 1
     assert worker.sum("duration_seconds_count") == 301
@@ -82,7 +82,7 @@ def test_rows_cannot_grow_the_labels_without_bound(project, sql):
     worker = Probed(project)
     eventually(lambda: worker.sum("attempts_total", outcome="unknown") >= 150)
     labels = [each.labels for each in worker.samples() if each.name == "dbqueue_attempts_total"]
-    assert {each["job"] for each in labels} == {"(unknown)"}
+    assert {each["job_name"] for each in labels} == {"(unknown)"}
     assert len({each["queue"] for each in labels}) == 101
 
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import dbqueue
+from tests.support import eventually
 
 JOBS = """
     import logging, warnings
@@ -144,3 +145,28 @@ def test_any_logger_and_handler_get_the_jobs_id_in_an_embedded_worker(app, engin
     assert all(logging.Formatter("%(job_id)s").format(each) == each.getMessage() for each in own)
     ends = [(each.job_id, each.outcome) for each in caplog.records if each.name == "dbqueue.jobs"]
     assert sorted(ends) == [(id, "succeeded") for id in (1, 2, 3)]
+
+
+def test_a_run_that_is_cancelled_deleted_or_interrupted_says_so(app, engine, caplog):
+    caplog.set_level(logging.INFO)
+    started = []
+
+    @app.job(name="linger")
+    def linger():
+        job = dbqueue.current()
+        started.append(job.id)
+        eventually(lambda: job.stopping)
+        job.raise_if_stopping()
+
+    def ends():
+        records = (each for each in caplog.records if hasattr(each, "outcome"))
+        return {each.job_id: (each.outcome, each.getMessage()) for each in records}
+
+    app.enqueue_all(engine, [linger.call()] * 3)
+    with dbqueue.Worker(app):
+        eventually(lambda: len(started) == 3)
+        app.jobs(engine, id=1).cancel()
+        app.jobs(engine, id=2).delete()
+        eventually(lambda: len(ends()) == 2)
+    assert [ends()[id][0] for id in (1, 2, 3)] == ["cancelled", "lost", "interrupted"]
+    assert ends()[1][1].startswith("linger #1 [default] was cancelled after ")
