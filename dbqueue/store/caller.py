@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session, scoped_session
 
 Db: TypeAlias = "Session | scoped_session[Any] | Connection | Engine | psycopg.Connection[Any]"
-AsyncDb: TypeAlias = (
-    "aio.AsyncSession | aio.async_scoped_session[Any] | aio.AsyncConnection | aio.AsyncEngine"
-    " | psycopg.AsyncConnection[Any]"
-)
+AsyncDb: TypeAlias = """(
+    aio.AsyncSession | aio.async_scoped_session[Any] | aio.AsyncConnection | aio.AsyncEngine
+    | psycopg.AsyncConnection[Any]
+)"""
 
 
 class Caller(Database):

@@ -61,7 +61,7 @@ class Crew:
         chores: list[Chore] = [self.presence, *upkeep.chores, scheduler, Pruner(settings)]
         chores.append(Sorter(app, self.threads))
         if settings.burst:
-            chores.append(Burst(id, self.feeds, intake, upkeep, scheduler, on_drained))
+            chores.append(Burst(id, self.feeds, intake, upkeep, scheduler, on_drained, completer))
 
         self.listening_db = self.connection(settings.direct_url)
         saving = [completer, Monitor(self.watchdog), self.throughput]
