@@ -52,17 +52,21 @@ def batch(db: Reader, id: int) -> BatchReport | None:
     return next((found for found in batches(db, id + 1, 1) if found.id == id), None)
 
 
+def members(states: str, column: str) -> str:
+    """SQL for a column of the batch :batch's rows in `jobs`. `states` names a parameter."""
+    # One probe a state: before Postgres 17, a list of them may be filtered outside the index.
+    return f"""
+        SELECT job.* FROM unnest(CAST({states} AS text[])) AS wanted, LATERAL (
+            SELECT {column} FROM dbqueue.jobs WHERE batch_id = :batch AND state = wanted OFFSET 0
+        ) AS job
+    """
+
+
 def _left(db: Reader, id: int, cap: int) -> tuple[Count, Count]:
-    members = """(
-        SELECT count(*) FROM (
-            SELECT FROM dbqueue.jobs WHERE batch_id = ANY (ARRAY[:id]) AND state = ANY ({})
-            ORDER BY batch_id, state LIMIT :cap + 1) AS members
-    )"""
-    [(pending, failed)] = db.rows(
-        f"SELECT {members.format(':pending')}, {members.format(':failed')}",
-        id=id,
-        cap=cap,
-        pending=["blocked", "ready", "running", "scheduled"],
-        failed=["failed"],
-    )
+    sql = f"""
+        SELECT (SELECT count(*) FROM ({members(":pending", "1")} LIMIT :cap + 1) AS pending),
+               (SELECT count(*) FROM ({members(":failed", "1")} LIMIT :cap + 1) AS failed)
+    """
+    unfinished = ["blocked", "ready", "running", "scheduled"]
+    [(pending, failed)] = db.rows(sql, batch=id, cap=cap, pending=unfinished, failed=["failed"])
     return Count.up_to(cap, pending), Count.up_to(cap, failed)

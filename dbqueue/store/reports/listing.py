@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from psycopg.errors import QueryCanceled
 
 from dbqueue.errors import WrongValue
+from dbqueue.store.reports.batches import members
 from dbqueue.store.reports.jobs import JobSummary, summaries
 from dbqueue.store.reports.reader import Reader
 from dbqueue.store.selections import FINISHED_STATES, LIVE_STATES, Filters, conditions, parameters
@@ -163,16 +164,16 @@ def _few_by_index(db: Reader, walk: _Walk, filters: Filters, most: int) -> list[
     if name is None:
         return None
     [where] = conditions({name: filters[name]}, walk.table)
-    order = "ORDER BY batch_id" if name == "batch" else ""
-    if name == "batch" and walk.table == "jobs" and "states" in filters:
-        where, order = f"{where} AND state = ANY (:states)", f"{order}, state"
+    found = f"SELECT id FROM dbqueue.{walk.table} WHERE {where}"
+    if name == "batch" and walk.table == "jobs":
+        found = members(":states", "id")
     # A GIN index gathers every match before it gives the first, so only time can bound it.
     sql = f"""
-        SET LOCAL enable_bitmapscan = on; SET LOCAL statement_timeout = '30ms';
-        SELECT ARRAY(SELECT id FROM dbqueue.{walk.table} WHERE {where} {order} LIMIT :most + 1)
+        SET LOCAL enable_bitmapscan = {name != "batch"}; SET LOCAL statement_timeout = '30ms';
+        SELECT ARRAY({found} LIMIT :most + 1)
     """
     try:
-        states = list(filters.get("states", ()))
+        states = list(filters.get("states", LIVE_STATES))
         ids: list[int] = db.value(sql, most=most, states=states, **parameters(filters))
     except QueryCanceled:
         return None
