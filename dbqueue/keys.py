@@ -4,8 +4,12 @@ import hashlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from datetime import date
+from enum import Enum
+from pathlib import PurePath
 from string import Formatter
 from typing import Any, TypeAlias
+from uuid import UUID
 
 from dbqueue.arguments import Codec, about, canonical, is_mapped
 from dbqueue.errors import WrongType, WrongValue, suggestion
@@ -36,11 +40,14 @@ def stored_key(text: str) -> str:
 
 
 def _text(value: object) -> str:
+    """The same for values that are equal, in every process."""
+    if isinstance(value, Enum):
+        return _text(value.value)
     if isinstance(value, tuple | list):
-        return ",".join(map(_text, value))
-    if isinstance(value, set | frozenset | dict):
-        return canonical(value)
-    return about(value) if is_mapped(value) else str(value)
+        return ",".join(re.sub(r"[\\,]", r"\\\g<0>", _text(item)) for item in value)
+    if isinstance(value, str | UUID | PurePath) or type(value) is date:
+        return str(value)
+    return about(value) if is_mapped(value) else canonical(value)
 
 
 class _KeyFormatter(Formatter):

@@ -4,12 +4,12 @@ import builtins
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
 from dbqueue.call import Call
-from dbqueue.errors import WrongValue, suggestion
+from dbqueue.errors import WrongType, WrongValue, suggestion
 from dbqueue.preparing import prepare
 from dbqueue.recurrence import Recurrence
 from dbqueue.refs import JobRef
@@ -39,25 +39,24 @@ class Definition:
     """A schedule before it is stored."""
 
     def __init__(
-        self,
-        name: str,
-        when: str | timedelta,
-        call: Call,
-        timezone: str | ZoneInfo = "UTC",
-        catch_up: str = "latest",
-        overlap: bool = True,
+        self, name: str, when: str | timedelta, call: Call, **timing: Unpack[Timing]
     ) -> None:
+        for option in timing.keys() - Timing.__annotations__:
+            hint = suggestion(option, Timing.__annotations__)
+            raise WrongType(f"A schedule has no option {option!r}.{hint}")
         self.name = checked_name(name, "A schedule's name")
-        self.recurrence = Recurrence(when, timezone)
-        self.catch_up = str(catch_up).strip().lower()
-        self.overlap = bool(overlap)
+        self.recurrence = Recurrence(when, timing.get("timezone", "UTC"))
+        self.catch_up = str(catch_up := timing.get("catch_up", "latest")).strip().lower()
+        self.overlap = timing.get("overlap", True)
         self.call = call
+        if not isinstance(self.overlap, bool):
+            raise WrongType(f"overlap must be True or False, not {self.overlap!r}.")
         if self.catch_up not in ("latest", "all", "none"):
             raise WrongValue(f"catch_up must be 'latest', 'all' or 'none', not {catch_up!r}.")
         if not isinstance(call, Call) or call.options.after or call.options.run_at:
             raise WrongValue("A schedule takes a call, `f.call(...)`, with no `after` or `run_at`.")
 
-    def row(self, app: "App", now: datetime, caller: Caller | None = None) -> dict[str, object]:
+    def row(self, app: "App", caller: Caller | None = None) -> dict[str, object]:
         prepared = prepare(app, caller, self.call, unique=False)
         return {
             "name": self.name,
@@ -66,7 +65,6 @@ class Definition:
             "catch_up": self.catch_up,
             "overlap": self.overlap,
             "job": {**prepared.job, "args": prepared.args},
-            "next_at": self.recurrence.after(now),
         }
 
 
@@ -102,7 +100,7 @@ class Schedule:
         """The ticks to fire now, and the next one after them."""
         recurrence = self.recurrence
         following = recurrence.after(self.next_at)
-        ticks = [self.next_at]
+        ticks = [self.next_at.astimezone(UTC)]  # in one zone, Python subtracts wall clocks
         if self.catch_up == "all" and self.overlap:
             while following <= now and len(ticks) < TICKS_A_ROUND:
                 ticks.append(following)
@@ -116,7 +114,8 @@ class Schedule:
 def enqueue_ticks(db: Database, ticks: Sequence[tuple[Schedule, datetime]]) -> list[int]:
     jobs = [schedule.job for schedule, _ in ticks]
     for job, (_, tick) in zip(jobs, ticks, strict=True):
-        job["meta"] = json.dumps(json.loads(job.get("meta", "{}")) | {TICK_KEY: tick.isoformat()})
+        stamp = tick.astimezone(UTC).isoformat()
+        job["meta"] = json.dumps(json.loads(job.get("meta", "{}")) | {TICK_KEY: stamp})
     args = [job.pop("args") for job in jobs]
     return inserts.insert_jobs(db, jobs, args) if jobs else []
 
@@ -137,7 +136,8 @@ class Schedules(BoundToDb):
         definition = Definition(name, when, call, **timing)
         with self._connect("add") as db, db.atomic():
             _refuse_if_in_code(Schedule(*row) for row in schedules.read_schedules(db, name))
-            schedules.save_schedules(db, [definition.row(self._app, schedules.clock(db), db)])
+            next_at = definition.recurrence.after(schedules.clock(db))
+            schedules.save_schedules(db, [definition.row(self._app, db) | {"next_at": next_at}])
 
     def remove(self, name: str) -> None:
         with self._connect("remove") as db, db.atomic():

@@ -1,40 +1,14 @@
-"""Taking jobs, and what has to happen before they may be taken or started."""
+"""What has to happen before jobs may be taken, and whether any are left to take."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from dbqueue.store.connection import Connection
-from dbqueue.store.database import Database, as_array, as_json
+from dbqueue.store.database import Database
+from dbqueue.store.limits import BY_INDEX
 
-# Priority, run_at (in seconds since the epoch) and id: the order in which jobs are claimed.
-Place: TypeAlias = tuple[int, float, int]
-HEAD: Place = (-(2**31), -1e11, -(2**63) + 1)
-
-# A Place, then name, args, queue, attempt, and JSON with whatever few jobs have.
+# Priority, run_at (in seconds since the epoch), id, name, args, queue, attempt, and JSON with
+# whatever few jobs have.
 ClaimedRow: TypeAlias = tuple[int, float, int, str, str, str, int, str | None]
-
-_CLAIM = """
-    SELECT * FROM dbqueue.claim_jobs(
-        :worker, :claim, :queue, :pattern, :is_async,
-        ROW(:priority, to_timestamp(:run_at), :id)::dbqueue.place, :limit, :free)
-"""
-_CLOCK = "SELECT date_part('epoch', now()), date_part('epoch', clock_timestamp() - now())"
-
-
-class Claim(NamedTuple):
-    rows: list[ClaimedRow]
-    at: float  # by the database's clock
-    seconds: float  # that the database spent
-
-
-def claim_jobs(db: Connection, after: Place, **request: object) -> Claim:
-    priority, run_at, id = after
-    results: Any = db.results(
-        f"{_CLAIM}; {_CLOCK}", priority=priority, run_at=run_at, id=id, **request
-    )
-    rows, [(at, seconds)] = results
-    rows.sort()
-    return Claim(rows, at, seconds)
 
 
 def adopt_if_owned(db: Database, id: int, claim: int, worker: int, new_claim: int) -> bool:
@@ -54,64 +28,35 @@ def promote_due_jobs(db: Database, limit: int) -> tuple[int, float | None]:
     return promoted, next_in
 
 
-def set_keys_if_owned(db: Database, claim: int, keys: Mapping[int, Mapping[str, str]]) -> set[int]:
-    """Give jobs the limit keys that their declarations ask for. Returns those it could lock."""
-    keyed = db.column(
-        """
-        UPDATE dbqueue.jobs
-        SET concurrency_key = (SELECT CAST(:keys AS jsonb)) -> id::text ->> 'concurrency_key',
-            rate_key = (SELECT CAST(:keys AS jsonb)) -> id::text ->> 'rate_key'
-        WHERE id = ANY (ARRAY(
-            SELECT id FROM dbqueue.jobs WHERE id = ANY (CAST(:ids AS bigint[])) AND claim = :claim
-            FOR NO KEY UPDATE SKIP LOCKED))
-        RETURNING id
-        """,
-        claim=claim,
-        ids=as_array(list(keys)),
-        keys=as_json({str(id): own for id, own in keys.items()}),
-    )
-    return set(keyed)
-
-
-def admit_if_owned(
-    db: Database, claim: int, ids: Sequence[int], limits: Sequence[object], seats: int
-) -> dict[int, str]:
-    """The verdict for each job that could be locked: admitted, parked or unseated."""
-    sql = "SELECT * FROM dbqueue.admit_if_owned(:claim, :ids, :limits, :seats)"
-    rows = db.rows(sql, claim=claim, ids=as_array(ids), limits=as_json(limits), seats=seats)
-    return {row[0]: row[1] for row in rows}
-
-
-def advance_lines(db: Database, keys: list[str] | None, limit: int) -> tuple[int, float | None]:
-    """How many parked jobs became ready, and the seconds until a key is next due a look."""
-    sql = "SELECT * FROM dbqueue.advance_lines(CAST(:keys AS text[]), :limit)"
-    [(readied, next_in)] = db.rows(sql, keys=keys, limit=limit)
-    return readied, next_in
-
-
-def has_work_due(db: Database, worker: int, patterns: list[str]) -> bool:
+def has_work_due(db: Connection, worker: int, patterns: list[str]) -> bool:
     """Whether a worker that is only to drain the queue has a reason to stay."""
-    mine = """
-        queue LIKE ANY (CAST(:patterns AS text[]))
-        AND queue NOT IN (SELECT queue FROM dbqueue.paused_queues)
-    """
-    sql = f"""
-        SELECT EXISTS (SELECT FROM dbqueue.jobs WHERE state = 'running' AND worker_id = :worker)
-            OR EXISTS (SELECT FROM dbqueue.ready_queues('%') AS name,
-                       LATERAL (SELECT FROM dbqueue.jobs WHERE state = 'ready' AND queue = name
-                                AND run_at <= now() AND {mine} LIMIT 1) AS job
-                       WHERE name LIKE ANY (CAST(:patterns AS text[])))
-            OR EXISTS (SELECT FROM dbqueue.jobs
-                       WHERE state = 'scheduled' AND run_at <= now() AND {mine})
-            OR EXISTS (SELECT FROM dbqueue.dependencies WHERE NOT met AND check_at = 'epoch')
-            OR EXISTS (SELECT FROM dbqueue.limits, LATERAL (
-                           SELECT FROM dbqueue.jobs
-                           WHERE rate_key = key AND blocked_by = 'rate' AND {mine} LIMIT 1) AS job
-                       WHERE check_at < now() + interval '5 seconds')
-            OR EXISTS (SELECT FROM dbqueue.workers, LATERAL (
-                           SELECT FROM dbqueue.jobs WHERE state = 'running'
-                           AND worker_id = workers.id AND {mine} LIMIT 1) AS job
-                       WHERE heartbeat_at < now() - interval '6 seconds'
-                          OR backend_pid NOT IN (SELECT pid FROM pg_stat_activity))
-    """
-    return bool(db.value(sql, worker=worker, patterns=patterns))
+    sql = " OR ".join(f"EXISTS ({reason})" for reason in _REASONS_TO_STAY)
+    return bool(db.value(f"{BY_INDEX}; SELECT {sql}", worker=worker, patterns=patterns))
+
+
+_PAUSED = "ARRAY(SELECT queue FROM dbqueue.paused_queues)"
+_SERVED = f"queue LIKE ANY (CAST(:patterns AS text[])) AND queue <> ALL ({_PAUSED})"
+_REASONS_TO_STAY = (
+    "SELECT FROM dbqueue.jobs WHERE state = 'running' AND worker_id = :worker",
+    f"""SELECT FROM dbqueue.ready_queues('%') AS found (queue), LATERAL (
+            SELECT FROM dbqueue.jobs
+            WHERE state = 'ready' AND jobs.queue = ANY (ARRAY[found.queue]) AND run_at <= now()
+            ORDER BY queue LIMIT 1) AS job
+        WHERE {_SERVED}""",
+    f"SELECT FROM dbqueue.jobs WHERE state = 'scheduled' AND run_at <= now() AND {_SERVED}",
+    "SELECT FROM dbqueue.dependencies WHERE NOT met AND check_at = 'epoch'",
+    # A parked job whose turn has come, or whose rate has room again in a few seconds.
+    f"""SELECT FROM dbqueue.limits AS rule,
+            LATERAL (SELECT greatest(dbqueue.room(rule), (
+                SELECT 1 FROM dbqueue.rate_starts
+                WHERE key = rule.key AND expires_at < now() + interval '5 seconds' LIMIT 1
+            )) OFFSET 0) AS room (size),
+            dbqueue.line(rule, room.size, {_PAUSED})
+        WHERE state = 'blocked' AND {_SERVED}""",
+    # A job of a worker that is about to be declared dead.
+    f"""SELECT FROM dbqueue.workers, LATERAL (
+            SELECT FROM dbqueue.jobs
+            WHERE state = 'running' AND worker_id = workers.id AND {_SERVED} LIMIT 1) AS job
+        WHERE heartbeat_at < now() - interval '6 seconds'
+           OR backend_pid NOT IN (SELECT pid FROM pg_stat_activity)""",
+)

@@ -39,6 +39,17 @@ def save_schedules(db: Database, schedules: Sequence[Mapping[str, object]]) -> N
     db.execute(sql, schedules=as_json(schedules))
 
 
+def lock_schedules(db: Database, names: Sequence[str]) -> set[str]:
+    """Lock those that exist. Returns the ones that another transaction is holding."""
+    sql = """
+        SELECT name FROM dbqueue.schedules WHERE name = ANY (:names)
+        EXCEPT SELECT * FROM (
+            SELECT name FROM dbqueue.schedules WHERE name = ANY (:names) FOR UPDATE SKIP LOCKED
+        ) AS locked
+    """
+    return set(db.column(sql, names=list(names)))
+
+
 def read_schedules(db: Database, name: str | None = None) -> Sequence[Sequence[Any]]:
     """All of them, or the one of that name, locked."""
     if name is None:
@@ -90,9 +101,11 @@ def abandoned_schedules(db: Database) -> list[str]:
 
 
 def prune_abandoned_schedules(db: Database) -> None:
+    """A paused one stays: its next tick may be long past, and it would come back unpaused."""
     sql = f"""
         DELETE FROM dbqueue.schedules WHERE name IN (
             SELECT name FROM dbqueue.schedules
-            WHERE NOT {_IN_FORCE} AND next_at < now() - interval '7 days' FOR UPDATE SKIP LOCKED)
+            WHERE NOT paused AND next_at < now() - interval '7 days' AND NOT {_IN_FORCE}
+            FOR UPDATE SKIP LOCKED)
     """
     db.execute(sql)

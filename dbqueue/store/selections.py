@@ -21,6 +21,8 @@ _CONDITIONS = {
     "batch": "batch_id = :batch",
     "error": "{error_type} = :error",
 }
+# The filters that have an index of their own.
+_SELECTIVE = {"ids", "tags", "about", "batch"}
 _ERROR_TYPE = {"jobs": "error_type", "finished_jobs": "errors -> -1 ->> 'type'"}
 _RECORD = """
     id, name, args::text, queue, priority, state, attempts, run_at, enqueued_at, started_at,
@@ -46,10 +48,10 @@ def read_jobs(db: Database, ids: Sequence[int]) -> Sequence[Sequence[Any]]:
 
 def find_ids(db: Database, filters: Filters, after: int, limit: int) -> list[int]:
     # Offered an order and a limit, the planner would walk the primary key past a selective index.
-    fence = "OFFSET 0" if filters.keys() & {"tags", "about", "batch"} else ""
+    fence = "OFFSET 0" if filters.keys() & _SELECTIVE else ""
     parts = [
-        f"(SELECT id FROM (SELECT id FROM {source} AND id > :after {fence}) AS found"
-        " ORDER BY id LIMIT :limit)"
+        f"(SELECT id FROM (SELECT id FROM {source} {fence}) AS found"
+        " WHERE id > :after ORDER BY id LIMIT :limit)"
         for source in _sources(filters)
     ]
     found = " UNION ALL ".join(parts)
@@ -110,6 +112,9 @@ def _change(
 
 def _sources(filters: Filters, states: Collection[str] | None = None) -> list[str]:
     """`table WHERE conditions`, for each table that can hold a match."""
+    # Statistics from an empty table make the index of a state look free, so an expression hides it
+    # where there is a better one. Otherwise the states are written out, to match those indexes.
+    column = "state || ''" if filters.keys() & _SELECTIVE else "state"
     sources = []
     for table, held in (("jobs", LIVE_STATES), ("finished_jobs", FINISHED_STATES)):
         wanted = [s for s in held if s in filters.get("states", held) and s in (states or held)]
@@ -117,8 +122,7 @@ def _sources(filters: Filters, states: Collection[str] | None = None) -> list[st
             continue
         tests = conditions(filters, table)
         if len(wanted) < len(held):
-            # Written out, so that the planner can match them to the partial indexes.
-            tests.append("(" + " OR ".join(f"state = '{state}'" for state in wanted) + ")")
+            tests.append("(" + " OR ".join(f"{column} = '{state}'" for state in wanted) + ")")
         where = " AND ".join(tests)
         sources.append(f"dbqueue.{table} WHERE {where or 'true'}")
     return sources

@@ -2,13 +2,16 @@
 
 from contextlib import nullcontext
 from contextvars import copy_context
+from time import monotonic
 
 from dbqueue.arguments import Unloaded
 from dbqueue.declaration import Declaration
+from dbqueue.flow import Concurrency, Rate
 from dbqueue.running.perform import restore_context
 from dbqueue.running.run import Run
-from dbqueue.store import claims
+from dbqueue.store import limits
 from dbqueue.store.connection import Connection
+from dbqueue.worker.lines import Lines
 
 _COLUMNS = ("concurrency_key", "rate_key")
 
@@ -19,50 +22,77 @@ def is_limited(run: Run) -> bool:
     return bool(run.declaration.limit_keys or _stored_keys(run))
 
 
-def admit(db: Connection, runs: list[Run], seats: int) -> dict[Run, str]:
+def admit(db: Connection, runs: list[Run], seats: int, lines: Lines) -> dict[Run, str]:
     """For runs of one claim: admitted, parked, or unseated (to be handed back)."""
-    token = runs[0].claim.token
-    missing = {run: keys for run in runs if (keys := _missing_keys(run)) is not None}
-    if missing:
-        keyed = claims.set_keys_if_owned(db, token, {r.id: keys for r, keys in missing.items()})
-        for run, keys in missing.items():
-            if run.id in keyed:
-                run.extras = {**run.extras, **dict.fromkeys(_COLUMNS), **keys}
+    _store_missing_keys(db, runs)
+    verdicts = {run: "unseated" for run in runs if run.verdict is None}
+    keyed = {run: run.declaration for run in verdicts if run.declaration and _has_its_keys(run)}
+    if not keyed:
+        return verdicts
 
-    runs = [run for run in runs if run.verdict is None]
-    limits: dict[str, dict[str, float]] = {}
-    ids = []
-    for run in runs:
-        declaration = run.declaration
-        assert declaration is not None
-        keys = _stored_keys(run)
-        if keys.keys() != declaration.limit_keys.keys():
-            continue  # its row was locked
-        ids.append(run.id)
+    slack = lines.slack
+    sent = monotonic()
+    ids = [run.id for run in keyed]
+    answer = limits.admit_if_owned(db, runs[0].claim.token, ids, _terms(keyed, slack), seats)
+    counted = sent + answer.seconds  # the database's window began no earlier than this
+    for run, declaration in keyed.items():
+        verdict = answer.by_id.get(run.id, "unseated")
+        verdicts[run] = "parked" if verdict in ("concurrency", "rate") else verdict
+        if (rate := declaration.rate) is None:
+            continue
+        lines.expect(min(rate.window + slack, 1))
+        if verdict == "admitted":
+            run.start_by = counted + rate.leeway + slack
+            lines.slack = 0.9 * slack
+        elif concurrency := declaration.concurrency:
+            # Parked by one limit, it leaves the other's line to jobs that may be free to start.
+            if verdict == "rate" and _divides(rate, concurrency):
+                lines.vacate(run.extras["concurrency_key"])
+            elif verdict == "concurrency" and _divides(concurrency, rate):
+                lines.vacate(run.extras["rate_key"])
+    return verdicts
+
+
+def _terms(runs: dict[Run, Declaration], slack: float) -> list[dict[str, object]]:
+    terms: dict[str, dict[str, float]] = {}
+    for run, declaration in runs.items():
         if rule := declaration.concurrency:
-            limits[keys["concurrency_key"]] = {"capacity": rule.limit}
+            terms[run.extras["concurrency_key"]] = {"capacity": rule.limit}
         if rate := declaration.rate:
-            limits[keys["rate_key"]] = {"capacity": rate.limit, "per": rate.window}
-    rules = [{"key": key, **terms} for key, terms in limits.items()]
-    verdicts = claims.admit_if_owned(db, token, ids, rules, seats)
-    return {run: verdicts.get(run.id, "unseated") for run in runs}
+            terms[run.extras["rate_key"]] = {"capacity": rate.limit, "per": rate.window + slack}
+    return [{"key": key, **own} for key, own in terms.items()]
+
+
+def _divides(rule: Concurrency | Rate, other: Concurrency | Rate) -> bool:
+    """Whether jobs that share a key of `other` may have different keys of `rule`.
+
+    If not, hurrying that line would only move all its jobs over to the line of `rule`.
+    """
+    return rule.key not in (None, other.key) or other.group not in (None, rule.group)
 
 
 def _stored_keys(run: Run) -> dict[str, str]:
     return {column: key for column in _COLUMNS if (key := run.extras.get(column))}
 
 
-def _missing_keys(run: Run) -> dict[str, str] | None:
-    """The keys of a job that a plain INSERT, or a release with other limits, has enqueued."""
-    declaration = run.declaration
-    assert declaration is not None
-    if _stored_keys(run).keys() == declaration.limit_keys.keys():
-        return None
-    try:
-        return copy_context().run(_compute_keys, run, declaration)
-    except Exception as error:
-        run.verdict = error
-        return None
+def _has_its_keys(run: Run) -> bool:
+    assert run.declaration is not None
+    return _stored_keys(run).keys() == run.declaration.limit_keys.keys()
+
+
+def _store_missing_keys(db: Connection, runs: list[Run]) -> None:
+    """For jobs that a plain INSERT, or a release with other limits, has enqueued."""
+    missing: dict[int, dict[str, str]] = {}
+    for run in runs:
+        if run.declaration and not _has_its_keys(run):
+            try:
+                missing[run.id] = copy_context().run(_compute_keys, run, run.declaration)
+            except Exception as error:
+                run.verdict = error
+    stored = limits.set_keys_if_owned(db, runs[0].claim.token, missing) if missing else ()
+    for run in runs:
+        if run.id in stored:
+            run.extras = {**run.extras, **dict.fromkeys(_COLUMNS), **missing[run.id]}
 
 
 def _compute_keys(run: Run, declaration: Declaration) -> dict[str, str]:

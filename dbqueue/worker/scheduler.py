@@ -29,18 +29,21 @@ class Scheduler(Chore):
         definitions: Mapping[str, Definition],
         on_ready: Callable[[], None],
     ) -> None:
-        self._app = app
-        self._worker = worker
         self._definitions = definitions
+        self._rows = {
+            name: _row(app, definition) | {"declared_by": worker}
+            for name, definition in definitions.items()
+        }
+        self._undeclared = set(definitions)
         self._on_ready = on_ready
-        self._adopt_at: float | None = None
+        self._adopt_at = 0.0
 
     def step(self, db: Connection) -> float:
-        if self._definitions and monotonic() >= (self._adopt_at or 0):
-            first = self._adopt_at is None
-            self._declare(
-                db, list(self._definitions) if first else schedules.abandoned_schedules(db)
-            )
+        if self._definitions and monotonic() >= self._adopt_at:
+            abandoned = self._definitions.keys() & schedules.abandoned_schedules(db)
+            names = sorted(self._undeclared | abandoned)
+            for start in range(0, len(names), CHUNK):
+                self._declare(db, names[start : start + CHUNK])
             self._adopt_at = monotonic() + 1
         next_in = schedules.seconds_to_next_tick(db)
         if next_in is None or next_in > 0:
@@ -51,10 +54,16 @@ class Scheduler(Chore):
         return 0 if due else 0.05  # another worker is firing them
 
     def _declare(self, db: Connection, names: list[str]) -> None:
-        if own := [self._definitions[name] for name in names if name in self._definitions]:
+        """One that an open transaction holds is left for later: waiting would stall all upkeep."""
+        with db.atomic():
+            free = set(names) - schedules.lock_schedules(db, names)
             now = schedules.clock(db)
-            rows = [each.row(self._app, now) | {"declared_by": self._worker} for each in own]
+            rows = [
+                self._rows[name] | {"next_at": self._definitions[name].recurrence.after(now)}
+                for name in free
+            ]
             schedules.save_schedules(db, rows)
+        self._undeclared -= free
 
     def _fire(self, db: Connection) -> int:
         due = [Schedule(*row) for row in schedules.lock_due_schedules(db, CHUNK)]
@@ -83,13 +92,24 @@ def all_definitions(app: App, settings: Mapping[str, ScheduleSettings]) -> dict[
         if name in definitions:
             raise SetupError(f"The schedule {name!r} is both in the code and in the settings.")
         try:
-            call = _call(app, given)
             definitions[name] = Definition(
-                name, given.when, call, given.timezone, given.catch_up, given.overlap
+                name,
+                given.when,
+                _call(app, given),
+                timezone=given.timezone,
+                catch_up=given.catch_up,
+                overlap=given.overlap,
             )
         except Error as error:
             raise SetupError(f"The schedule {name!r} in the settings: {error}") from None
     return definitions
+
+
+def _row(app: App, definition: Definition) -> dict[str, object]:
+    try:
+        return definition.row(app)
+    except Error as error:
+        raise SetupError(f"The schedule {definition.name!r}: {error}") from None
 
 
 def _call(app: App, given: ScheduleSettings) -> Call:

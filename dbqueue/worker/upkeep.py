@@ -3,14 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TypeVar
 
 from dbqueue.running.run import Run
 from dbqueue.store import claims, workflows
 from dbqueue.store.connection import Connection
+from dbqueue.worker.lines import Lines, drain
 from dbqueue.worker.loop import Backoff, Chore
-
-T = TypeVar("T")
 
 CHUNK = 1000
 INTERVAL = 1.0
@@ -38,38 +36,6 @@ class Promoter(Readier):
         return min(self._backoff.next(), INTERVAL if next_in is None else max(next_in, 0.002))
 
 
-class Lines(Readier):
-    """Jobs that are parked under a limit."""
-
-    def __init__(self, on_ready: Callable[[], None]) -> None:
-        super().__init__(on_ready)
-        self.freed: deque[str] = deque()  # keys whose jobs have ended
-        self._sweep_at = 0.0
-
-    def expect(self, seconds: float) -> None:
-        """A start will leave its rate's window then."""
-        self._sweep_at = min(self._sweep_at, monotonic() + seconds)
-        self.wake_within(seconds)
-
-    def step(self, db: Connection) -> float:
-        if keys := _drain(self.freed):
-            self._advance(db, keys)
-        if monotonic() >= self._sweep_at:
-            self._sweep_at = monotonic() + INTERVAL
-            self._advance(db, None)
-        return self._sweep_at - monotonic()
-
-    def _advance(self, db: Connection, keys: list[str] | None) -> None:
-        began = monotonic()
-        readied, next_in = claims.advance_lines(db, keys, CHUNK // 4)
-        if readied:
-            self._on_ready()
-        if next_in is not None:
-            # However many keys are due, sweeping takes only a share of the time.
-            now = monotonic()
-            self._sweep_at = min(self._sweep_at, now + max(next_in, 0.003, 3 * (now - began)))
-
-
 class Dependencies(Readier):
     """Jobs that wait for their parents. It also tells waiters of the jobs that ended."""
 
@@ -78,7 +44,7 @@ class Dependencies(Readier):
         self.ended: deque[int] = deque()
 
     def step(self, db: Connection) -> float:
-        if ids := _drain(self.ended):
+        if ids := drain(self.ended):
             workflows.announce_ends(db, ids)
         readied, more = workflows.resolve_dependencies(db, CHUNK)
         if readied:
@@ -101,7 +67,7 @@ class Batches(Readier):
 
     def step(self, db: Connection) -> float:
         began = monotonic()
-        ids = _drain(self.touched)
+        ids = drain(self.touched)
         if began >= self._sweep_at:
             page = workflows.open_batches(db, self._swept_to, CHUNK)
             self._swept_to = page[-1] if len(page) == CHUNK else 0
@@ -136,13 +102,7 @@ class Upkeep:
                 self._follow_up_on_extras(run)
 
     def _follow_up_on_extras(self, run: Run) -> None:
-        if key := run.extras.get("concurrency_key"):
-            self.lines.freed.append(key)
-            self.lines.wake()
+        self.lines.follow_up(run)
         if batch := run.extras.get("batch_id"):
             self.batches.touched.append(batch)
             self.batches.wake_within(0.005)
-
-
-def _drain(items: deque[T]) -> list[T]:
-    return list({items.popleft() for _ in range(len(items))})

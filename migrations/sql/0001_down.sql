@@ -2,7 +2,7 @@ DROP TRIGGER complete_plain_insert ON dbqueue.jobs;
 DROP TRIGGER wake_workers ON dbqueue.jobs;
 DROP FUNCTION
     dbqueue.complete_plain_insert, dbqueue.wake_workers, dbqueue.due_at, dbqueue.waiting_state,
-    dbqueue.insert_jobs, dbqueue.locate_twin, dbqueue.hold_twin, dbqueue.insert_or_hold_twins,
+    dbqueue.insert_jobs, dbqueue.probe_key, dbqueue.hold_twin, dbqueue.insert_or_hold_twins,
     dbqueue.insert_unique_jobs, dbqueue.ready_queues, dbqueue.must_start, dbqueue.front,
     dbqueue.front_of, dbqueue.lock_next_jobs, dbqueue.claim_jobs, dbqueue.promote_due_jobs,
     dbqueue.is_watched, dbqueue.forget_jobs, dbqueue.leave_receipts, dbqueue.state_of,

@@ -13,39 +13,53 @@ END $$;
 
 CREATE FUNCTION dbqueue.delete_jobs(p_ids bigint[]) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    succeeded bigint[];
+    receipts bigint[];
 BEGIN
     DELETE FROM dbqueue.jobs WHERE id = ANY (p_ids);
-    WITH job AS (DELETE FROM dbqueue.finished_jobs WHERE id = ANY (p_ids) RETURNING id, state)
-    SELECT array_agg(id) INTO succeeded FROM job WHERE state = 'succeeded';
-    PERFORM dbqueue.leave_receipts(succeeded), dbqueue.forget_jobs(p_ids),
+    WITH job AS (
+        DELETE FROM dbqueue.finished_jobs WHERE id = ANY (p_ids)
+        RETURNING id, state, result IS NOT NULL AS had_result
+    )
+    -- A negative id stands for a result that is gone.
+    SELECT array_agg(id) FILTER (WHERE state = 'succeeded') || array_agg(-id) FILTER (WHERE had_result)
+    INTO receipts FROM job;
+    PERFORM dbqueue.leave_receipts(receipts), dbqueue.forget_jobs(p_ids),
             dbqueue.announce_ends(p_ids);
     RETURN cardinality(p_ids);
 END $$;
 
+-- Moves jobs from the history back among the waiting ones. A worker finds their limits' keys.
+CREATE FUNCTION dbqueue.revive_jobs(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH job AS (
+        DELETE FROM dbqueue.finished_jobs WHERE id = ANY (p_ids) RETURNING *
+    ), reopened AS (
+        -- A job that never started may have parents that never succeeded. It waits for them anew.
+        UPDATE dbqueue.dependencies SET met = false, check_at = 'epoch'
+        WHERE job_id = ANY (ARRAY(SELECT id FROM job WHERE started_at IS NULL))
+    )
+    INSERT INTO dbqueue.jobs (
+        id, enqueued_at, started_at, priority, queue, name, args, meta, tags, about, batch_id,
+        errors, error_type, notify, state, blocked_by)
+    SELECT id, enqueued_at, started_at, priority, queue, name, args, meta, tags, about, batch_id,
+           errors, errors -> -1 ->> 'type', false,
+           CASE WHEN waits THEN 'blocked' ELSE 'ready' END, CASE WHEN waits THEN 'parents' END
+    FROM (SELECT *, started_at IS NULL AND EXISTS (
+              SELECT FROM dbqueue.dependencies WHERE job_id = job.id OFFSET 0) AS waits
+          FROM job) AS job;
+END $$;
+
+-- Failed and finished jobs get all their attempts back. Scheduled ones only run earlier.
 CREATE FUNCTION dbqueue.retry_jobs(p_ids bigint[]) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     now timestamptz := clock_timestamp();
 BEGIN
-    -- A job from the history comes back as failed, and goes on like one. Its worker finds its keys.
-    WITH job AS (DELETE FROM dbqueue.finished_jobs WHERE id = ANY (p_ids) RETURNING *)
-    INSERT INTO dbqueue.jobs (
-        id, enqueued_at, priority, queue, name, args, meta, tags, about, batch_id, errors, state, notify)
-    SELECT id, enqueued_at, priority, queue, name, args, meta, tags, about, batch_id, errors,
-           'failed', false
-    FROM job;
-    -- It is blocked until its parents have been looked at again.
-    UPDATE dbqueue.dependencies SET met = false, check_at = 'epoch'
-    WHERE job_id = ANY (ARRAY(SELECT id FROM dbqueue.jobs WHERE id = ANY (p_ids) AND attempts = 0
-                                 AND failed_at IS NULL AND state || '' = 'failed'));
-    UPDATE dbqueue.jobs AS job
-    SET (state, blocked_by) = (
-            SELECT CASE WHEN count(*) = 0 THEN 'ready' ELSE 'blocked' END, min('parents'::text)
-            FROM dbqueue.dependencies WHERE job_id = job.id AND NOT met),
-        run_at = now, attempts = CASE WHEN state = 'failed' THEN 0 ELSE attempts END,
-        deaths = 0, failed_at = NULL, unknown_since = NULL
+    UPDATE dbqueue.jobs
+    SET state = 'ready', run_at = now, deaths = 0, failed_at = NULL, unknown_since = NULL,
+        attempts = CASE WHEN state = 'failed' THEN 0 ELSE attempts END
     WHERE id = ANY (p_ids);
-    IF FOUND THEN
+    PERFORM dbqueue.revive_jobs(p_ids);
+    IF cardinality(p_ids) > 0 THEN
         PERFORM pg_notify('dbqueue.jobs', 'all:');
     END IF;
     RETURN cardinality(p_ids);
