@@ -31,6 +31,10 @@ class Host(ABC):
         """A job's session has begun a transaction in which it may write."""
 
     @abstractmethod
+    def began_loading(self, connection: "Connection") -> None:
+        """A job's session has begun a transaction in which it will only load the arguments."""
+
+    @abstractmethod
     def failed(self, error: BaseException) -> None:
         """An attempt has failed with this error."""
 

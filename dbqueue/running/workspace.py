@@ -132,6 +132,13 @@ class Workspace:
         self.connections = [c for c in self.connections if c.is_valid] + [connection.connection]
         if not self._only_reading:
             self._host.began(connection)
+        elif not self._is_observed():
+            self._host.began_loading(connection)
+
+    def _is_observed(self) -> bool:
+        """Whether a listener of the user's may set up each transaction, as for row security."""
+        events: Any = self.session.dispatch
+        return len(events.after_begin) > 1 or bool(events.do_orm_execute)
 
 
 # On the class, since adding listeners to each session would cost more than a whole no-op job.

@@ -107,6 +107,9 @@ class InlineHost(Host):
     def began(self, connection: Connection) -> None:
         pass
 
+    def began_loading(self, connection: Connection) -> None:
+        pass
+
     def failed(self, error: BaseException) -> None:
         self.error = error
 

@@ -66,9 +66,15 @@ class WorkerHost(Host):
         return session
 
     def began(self, connection: Connection) -> None:
-        labelled = connection.get_execution_options().get("dbqueue_labelled")
+        labelled = connection.get_execution_options().get("dbqueue_own")
         if not labelled and connection.dialect.name == "postgresql":
             outcomes.label_transaction(ConnectionCaller(connection, self.app.schema), self.label)
+
+    def began_loading(self, connection: Connection) -> None:
+        # Spares the round trips of BEGIN and COMMIT. The next checkout undoes it.
+        if connection.get_execution_options().get("dbqueue_own") and not connection.dispatch.begin:
+            driver: Any = connection.connection.dbapi_connection
+            driver.autocommit = True
 
     def failed(self, error: BaseException) -> None:
         pass  # the job's log line tells, once the outcome is saved
@@ -90,7 +96,7 @@ class WorkerHost(Host):
         if not isinstance(engine, Engine):
             options = self._engine_options(self._settings.threads)
             engine = self.own_engine = create_engine("postgresql+psycopg://", **options)
-            _replace_dead_connections(engine)
+            _look_after_connections(engine)
         return sessionmaker(engine, expire_on_commit=False)
 
     @cached_property
@@ -103,7 +109,7 @@ class WorkerHost(Host):
         if not isinstance(engine, AsyncEngine):
             options = self._engine_options(min(self._settings.async_slots, MOST_ASYNC_CONNECTIONS))
             engine = self.own_async_engine = create_async_engine("postgresql+psycopg://", **options)
-            _replace_dead_connections(engine.sync_engine)
+            _look_after_connections(engine.sync_engine)
         return async_sessionmaker(engine, expire_on_commit=False)
 
     def _engine_options(self, size: int) -> dict[str, Any]:
@@ -115,18 +121,20 @@ class WorkerHost(Host):
             "pool_timeout": None,  # the job's own timeout applies
             "pool_use_lifo": True,
             "hide_parameters": True,
-            "execution_options": {"dbqueue_labelled": True},
+            "execution_options": {"dbqueue_own": True},
         }
 
 
-def _replace_dead_connections(engine: Engine) -> None:
+def _look_after_connections(engine: Engine) -> None:
     @event.listens_for(engine, "checkout")
-    def check(_: object, record: Any, __: object) -> None:
+    def check(connection: Any, record: Any, _: object) -> None:
         # A server says nothing to an idle client but goodbye. Unlike a ping, this is no round trip.
         idle = select.poll()
         idle.register(record.driver_connection.fileno(), select.POLLIN)
         if idle.poll(0):
             raise DisconnectionError
+        if connection.autocommit:
+            connection.autocommit = False
 
     @event.listens_for(engine, "handle_error")
     def look_for_the_primary(context: ExceptionContext) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import create_engine, select, text
+from sqlalchemy import create_engine, event, select, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
@@ -240,7 +240,9 @@ def test_a_scoped_session_is_not_left_to_the_threads_next_job(url, account, engi
 
 def test_a_session_that_outlives_its_run_fails_whoever_commits_it(app, session, engine, work):
     kept = []
-    keep = app.job(lambda: kept.append(current().session) or kept[0].add(Note(text="b")))
+    keep = app.job(
+        lambda: kept.append(current().session) or kept[0].add(Note(text="b")), name="keep"
+    )
     reuse = app.job(lambda: by_commit(kept[0], Note(text="a")), retry=Retry(attempts=1))
     _, ref = app.enqueue_all(engine, [keep.call(), reuse.call()])
     work(app, threads=1)
@@ -305,3 +307,39 @@ def test_a_connection_that_turned_read_only_is_replaced(app, session, engine, wo
     work(app, threads=1)
     job = app.get(engine, ref)
     assert (job.state, job.attempts) == ("succeeded", 2)
+
+
+def test_what_a_listener_sets_for_a_transaction_holds_while_models_load(app, account, engine, work):
+    seen = []
+
+    def set_tenant(session, transaction, connection):
+        connection.execute(text("SET LOCAL shop.tenant = 'acme'"))
+
+    def look(account, context):
+        seen.append(context.session.scalar(text("SHOW shop.tenant")))
+
+    app.job(lambda account: None).enqueue(engine, account)
+    event.listen(Session, "after_begin", set_tenant)
+    event.listen(Account, "load", look)
+    try:
+        work(app)
+    finally:
+        event.remove(Session, "after_begin", set_tenant)
+        event.remove(Account, "load", look)
+    assert seen == ["acme"]
+
+
+def test_loading_a_model_spends_no_round_trip_on_a_transaction(app, account, engine, work):
+    statuses = []
+
+    def look(account, context):
+        driver = context.session.connection().connection.driver_connection
+        statuses.append(driver.info.transaction_status)
+
+    app.job(lambda account: None).enqueue(engine, account)
+    event.listen(Account, "load", look)
+    try:
+        work(app)
+    finally:
+        event.remove(Account, "load", look)
+    assert [status.name for status in statuses] == ["IDLE"]
