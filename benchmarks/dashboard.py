@@ -16,7 +16,6 @@ import httpx
 
 from benchmarks.lab import Lab
 from benchmarks.row import Figure, Row, at_least, under
-from benchmarks.rows.basics import PLAIN_DRAIN
 from benchmarks.server import connect, open_server
 from benchmarks.trial import Failed, Figures, Trial, say
 from benchmarks.trials.drain import Drain
@@ -163,7 +162,7 @@ ROWS = [
         "watched",
         f"Drain with {TABS} dashboard pages open",
         Figure(Trial("watched", watched_drain)),
-        [PLAIN_DRAIN],
+        [Figure(Trial("drain", Drain()), label="the plain drain")],
         at_least(0.9),
     ),
 ]
