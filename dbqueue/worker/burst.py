@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from dbqueue.store import claims
 from dbqueue.store.connection import Connection
+from dbqueue.worker.completer import Completer
 from dbqueue.worker.feed import Feed
 from dbqueue.worker.intake import Intake
 from dbqueue.worker.loop import Backoff, Chore
@@ -19,10 +20,12 @@ class Burst(Chore):
         upkeep: Upkeep,
         scheduler: Chore,
         on_drained: Callable[[], None],
+        completer: Completer,
     ) -> None:
         self._worker = worker
         self._feeds = feeds
         self._intake = intake
+        self._completer = completer
         self._upkeep = upkeep
         self._scheduler = scheduler
         self._on_drained = on_drained
@@ -30,7 +33,8 @@ class Burst(Chore):
 
     def step(self, db: Connection) -> float:
         taken = self._intake.taken
-        if any(feed.pool.held for feed in self._feeds):
+        # In this order, the one in which a run passes through them.
+        if any(feed.pool.held for feed in self._feeds) or not self._completer.is_empty:
             self._backoff.reset()
             return 0.02
         if self._has_work(db):

@@ -40,7 +40,9 @@ class Heartbeat(Chore):
 
     def add(self, worker: int) -> None:
         self._living.add(worker)
-        self.wake() if self.loop.alive else self.loop.start()
+        self.wake()
+        if not self.loop.alive:
+            self.loop.start()
 
     def remove(self, worker: int, death: str | None = None, timed_out: Sequence[int] = ()) -> None:
         """Its process has ended: release its jobs."""
