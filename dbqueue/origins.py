@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary, ref
 
 from sqlalchemy import URL
 
-from dbqueue.store.caller import Caller, ConnectionCaller
+from dbqueue.store.caller import Caller, ConnectionCaller, SessionCaller
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -21,24 +21,25 @@ _urls: WeakKeyDictionary[Any, URL] = WeakKeyDictionary()
 
 class Origin(NamedTuple):
     url: URL
-    db: "ref[Any]"  # weak: a reference that is kept must not keep a connection
+    session: "ref[Session] | None" = None  # weak: a kept JobRef must not keep a connection
 
     def drained_session(self) -> "Session | None":
         """A test's session, if jobs have run where only it can see them."""
-        session: Any = self.db()
-        info = getattr(session, "info", None)
-        is_drained = isinstance(info, dict) and DRAINED in info
-        return session if is_drained and session.in_transaction() else None
+        session = self.session() if self.session else None
+        if session is not None and DRAINED in session.info and session.in_transaction():
+            return session
+        return None
 
 
 def origin_of(caller: Caller) -> Origin:
     if isinstance(caller, ConnectionCaller):
-        return Origin(caller.connection().engine.url, ref(caller.db))
+        session = ref(caller.db) if isinstance(caller, SessionCaller) else None
+        return Origin(caller.connection().engine.url, session)
     if (url := _urls.get(caller.db)) is None:
         info = caller.db.info
         url = URL.create("postgresql", query=info.get_parameters() | {"password": info.password})
         _urls[caller.db] = url
-    return Origin(url, ref(caller.db))
+    return Origin(url)
 
 
 def where_to_wait(app: "App", origin: Origin | None) -> str:

@@ -182,9 +182,11 @@ def test_a_wait_looks_where_the_job_went(app, url, engine, work, template_url, c
     with Session(engine) as session, session.begin(), psycopg.connect(url) as connection:
         refs = [job.enqueue(db) for db in (engine, session, connection)]
         refs += app.enqueue_all(session, [job.call()])
+    with engine.begin() as core:
+        refs.append(job.enqueue(core))
     work()
     app.database = configured and template_url
-    assert [ref.wait(5) for ref in refs] == [INVOICE] * 4
+    assert [ref.wait(5) for ref in refs] == [INVOICE] * 5
 
 
 @pytest.mark.parametrize("how", ["prune", "delete"])
