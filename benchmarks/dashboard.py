@@ -150,9 +150,9 @@ def watched_drain(lab: Lab) -> Figures:
 ROWS = [
     *(
         Row(
-            f"pages-{spread}",
+            f"web-{spread}",
             f"The dashboard's slowest page, uncached, 5,000,000 jobs ({spread})",
-            Figure(Trial(f"pages-{spread}", SlowestPage(spread), once=True), "max_ms"),
+            Figure(Trial(f"web-{spread}", SlowestPage(spread), once=True), "max_ms"),
             target=under(200),
             unit=" ms",
         )
