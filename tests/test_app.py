@@ -126,3 +126,13 @@ def test_an_engine_that_cannot_be_copied_is_refused_and_the_named_fix_works(url,
     work(app)
     assert app.get(created, ref).result is True
     created.dispose()
+
+
+def test_an_engine_that_cannot_be_copied_gets_one_line_from_a_worker(project):
+    project.jobs("""
+        import dbqueue, sqlalchemy
+        app = dbqueue.App(sqlalchemy.create_engine("postgresql+psycopg://", creator=print))
+    """)
+    done = project.run("work", "--burst")
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
+    assert "App(url, sessionmaker=" in done.stderr

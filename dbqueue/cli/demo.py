@@ -38,7 +38,7 @@ def command(web: bool, port: int) -> None:
     scenes.heading("Done. The temporary Postgres is removed.")
     scenes.say(f"The jobs are in {shop.__file__}")
     if not web:
-        scenes.say("`dbqueue demo --web` adds the dashboard.")
+        scenes.say("`dbqueue demo --web` adds the dashboard. It needs the `web` extra.")
 
 
 @contextmanager

@@ -8,11 +8,15 @@ USERS_TESTS = """
 import pytest
 from sqlalchemy import text
 
+@pytest.fixture(scope="session")
+def dbqueue_schema():
+    return "queue"
+
 @pytest.mark.parametrize("turn", [1, 2])
 def test_starts_empty(dbqueue_session, turn):
-    dbqueue_session.execute(text("INSERT INTO dbqueue.jobs (name, args) VALUES ('a', '{}')"))
+    dbqueue_session.execute(text("INSERT INTO queue.jobs (name, args) VALUES ('a', '{}')"))
     dbqueue_session.commit()
-    assert dbqueue_session.scalar(text("SELECT count(*) FROM dbqueue.jobs")) == 1
+    assert dbqueue_session.scalar(text("SELECT count(*) FROM queue.jobs")) == 1
 """
 
 
