@@ -1,6 +1,6 @@
 """Every row that the benchmark can print, in groups."""
 
-from benchmarks import dashboard
+from benchmarks import csv_import, dashboard
 from benchmarks.rows import bad_days, basics, features, outside, wide
 
 GROUPS = {
@@ -8,5 +8,6 @@ GROUPS = {
     "peers": outside.PEERS,
     "wide": wide.ROWS,
     "dashboard": dashboard.ROWS,
+    "import": csv_import.ROWS,
     "soak": outside.SOAK,
 }
