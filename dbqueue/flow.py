@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from dbqueue.durations import Duration, seconds
@@ -68,12 +69,12 @@ class Rate:
         if not seconds(self.per, "Rate's per"):
             raise WrongValue("Rate's per must be longer than 0 seconds.")
 
-    @property
+    @cached_property
     def leeway(self) -> float:
         """How long after its admission a job may start. Windows are that much longer."""
-        return min(max(0.05 * seconds(self.per, "Rate's per"), 0.02), 1.0)
+        return min(max(0.04 * seconds(self.per, "Rate's per"), 0.01), 1.0)
 
-    @property
+    @cached_property
     def window(self) -> float:
         return seconds(self.per, "Rate's per") + self.leeway
 

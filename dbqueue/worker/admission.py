@@ -42,7 +42,7 @@ def admit(db: Connection, runs: list[Run], seats: int, lines: Lines) -> dict[Run
             continue
         lines.expect(min(rate.window + slack, 1))
         if verdict == "admitted":
-            run.start_by = counted + rate.leeway + slack
+            run.start_by = counted + 0.7 * rate.leeway + slack  # the rest is to load arguments
             lines.slack = 0.9 * slack
         elif concurrency := declaration.concurrency:
             # Parked by one limit, it leaves the other's line to jobs that may be free to start.

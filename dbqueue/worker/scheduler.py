@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from time import monotonic
+from typing import Any, cast
 
 from dbqueue.app import App
 from dbqueue.call import Call
@@ -97,7 +98,7 @@ def all_definitions(app: App, settings: Mapping[str, ScheduleSettings]) -> dict[
                 given.when,
                 _call(app, given),
                 timezone=given.timezone,
-                catch_up=given.catch_up,
+                catch_up=cast(Any, given.catch_up),  # Definition checks it
                 overlap=given.overlap,
             )
         except Error as error:

@@ -1,11 +1,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 import dbqueue
-from dbqueue import Concurrency
+from dbqueue import Concurrency, Rate
 from dbqueue.running.run import RETURNED, Outcome
 from tests.flow.stepped import ids
 from tests.shop import Account
@@ -204,6 +205,22 @@ def test_a_burst_stays_for_a_parked_job_whose_turn_has_come(app, engine, stepped
     app.jobs(engine, id=refs[0]).delete()
     work(app)
     assert states() == []
+
+
+@pytest.mark.parametrize("rule", [{"concurrency": Concurrency}, {"rate": partial(Rate, per=60)}])
+def test_a_flood_on_one_key_is_parked_without_being_claimed(app, engine, stepped, rule):
+    limits = {kind: make(1, key="{account}") for kind, make in rule.items()}
+    sync = app.job(name="sync", **limits)(lambda account: None)
+    refs = app.enqueue_all(engine, map(sync.call, [1] * 300 + [2] + [1] * 300))
+    worker = stepped()
+    [first] = worker.take(100)
+    assert ids(worker.claim()) == [refs[300].id]
+    assert {(job.blocked_by, job.attempts) for job in app.jobs(engine, state="blocked")} == {
+        (*rule, 0)
+    }
+    worker.end(first)
+    worker.sweep(after=62)
+    assert ids(worker.take()) == [refs[1].id]
 
 
 def test_a_limit_is_used_in_full(app, engine, work):

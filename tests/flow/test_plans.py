@@ -86,6 +86,9 @@ def test_limits_read_only_the_front_of_a_line(app, engine, stepped, crowd, sql):
         with reading_few(db.value):
             limits.advance_lines(db, None, 250)
             claims.promote_due_jobs(db, 1000)
+        with reading_few(db.value):
+            for first in (*app.jobs(engine, tag="a1"), *app.jobs(engine, tag="b1")):
+                db.execute(f"{limits.BY_INDEX}; SELECT dbqueue.park_behind({first.id}, 50)")
         db.execute("DELETE FROM dbqueue.limits WHERE key LIKE 'idle%'")
         with reading_few(db.value):
             assert not claims.has_work_due(db, 0, ["mail"])

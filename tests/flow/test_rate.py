@@ -83,7 +83,7 @@ def test_a_worker_that_starts_jobs_too_late_allows_itself_longer(app, engine, st
         worker.end(run, outcome=RETURNED)
     before = time.monotonic()
     [run] = worker.take()
-    assert run.start_by > before + run.declaration.rate.leeway + 0.5
+    assert run.start_by > before + run.declaration.rate.leeway + 0.2
 
 
 def test_room_that_a_cancelled_job_leaves_is_used_within_the_window(app, engine, stepped):

@@ -59,6 +59,31 @@ BEGIN
     END IF;
 END $$;
 
+-- Parks the ready jobs among the next p_count in line behind a job that is parked. That clears a flood
+-- on one key out of the way of other jobs several times faster than claiming them would.
+CREATE FUNCTION dbqueue.park_behind(p_id bigint, p_count integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    job dbqueue.jobs := (SELECT jobs FROM dbqueue.jobs WHERE id = p_id);
+    behind tid[] := ARRAY(
+        (SELECT ctid FROM dbqueue.jobs
+         WHERE job.blocked_by = 'concurrency' AND concurrency_key = job.concurrency_key
+           AND NOT admitted AND (priority, run_at, id) > (job.priority, job.run_at, job.id)
+           AND (state = ANY ('{ready,running}') OR blocked_by = 'concurrency')
+         ORDER BY priority, run_at, id LIMIT p_count)
+        UNION ALL
+        (SELECT ctid FROM dbqueue.jobs
+         WHERE job.blocked_by = 'rate' AND rate_key = job.rate_key
+           AND NOT admitted AND (priority, run_at, id) > (job.priority, job.run_at, job.id)
+           AND (state = ANY ('{ready,running}') OR blocked_by = 'rate')
+         ORDER BY priority, run_at, id LIMIT p_count));
+BEGIN
+    UPDATE dbqueue.jobs SET state = 'blocked', blocked_by = job.blocked_by WHERE ctid = ANY (ARRAY(
+        -- The expression keeps the index of all ready jobs out of the plan.
+        SELECT ctid FROM dbqueue.jobs WHERE ctid = ANY (behind) AND state || '' = 'ready'
+        FOR NO KEY UPDATE SKIP LOCKED));
+END $$;
+
 -- Decides which jobs of a claim may start, and parks those that are over a limit. Jobs that spend
 -- something by being admitted (a start under a rate, their unique key) need one of p_seats.
 -- Returns a verdict for each job that it could lock: 'admitted', 'unseated', or what it is parked
@@ -72,6 +97,8 @@ DECLARE
     job record;
     admitted_rows tid[];
     rate_keys text[];
+    parked integer := 0;
+    last_parked bigint;
 BEGIN
     SELECT coalesce(jsonb_object_agg(line.id || ' ' || rule.key, true), '{}') INTO in_turn
     FROM unnest(held) AS rule, LATERAL (SELECT dbqueue.room(rule) OFFSET 0) AS room (size),
@@ -98,10 +125,15 @@ BEGIN
             UPDATE dbqueue.jobs
             SET state = 'blocked', blocked_by = verdict, claim = NULL, attempts = attempts - 1
             WHERE ctid = job.row_id;
+            parked := parked + 1;
+            last_parked := job.id;
         END IF;
         RETURN NEXT;
     END LOOP;
 
+    IF parked >= 50 THEN
+        PERFORM dbqueue.park_behind(last_parked, least(10 * parked, 5000));
+    END IF;
     UPDATE dbqueue.jobs SET admitted = true, unique_key = NULL WHERE ctid = ANY (admitted_rows);
     PERFORM dbqueue.count_starts(key, count(*)) FROM unnest(rate_keys) AS key
     WHERE key IS NOT NULL GROUP BY key;
