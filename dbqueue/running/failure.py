@@ -41,7 +41,7 @@ _HOOKS = {
 async def conclude(run: Run, error: BaseException) -> None:
     """Roll back, decide on the outcome, and tell the hooks."""
     if run.state is not None:
-        log.error("Job %d had committed when its around_perform raised.", run.id, exc_info=error)
+        log.error("Job %d had committed when a hook or a listener raised.", run.id, exc_info=error)
         return
     run.result = None
     await _roll_back(run)

@@ -34,6 +34,7 @@ class Workspace:
         self.connections: list[Any] = []  # the pool's handles, which go dead on their return
         self._only_reading = False
         self._guarded = True
+        self._finishing = False
         self._releasing: object = None  # the savepoint that was last about to be released
 
     @classmethod
@@ -83,8 +84,8 @@ class Workspace:
             if not missed:
                 break
             self.hold_job()  # waits for whoever had the row locked
+        self._finishing = True
         self._commit_unguarded()
-        run.state = "succeeded"
 
     def hold_job(self) -> None:
         run = self._run
@@ -117,6 +118,7 @@ class Workspace:
             self.session.commit()
         finally:
             self._guarded = True
+            self._finishing = False
 
     def _before_commit(self) -> None:
         # Releasing a savepoint needs no check. But a commit that encloses an open savepoint looks
@@ -127,6 +129,10 @@ class Workspace:
         if self._guarded and commits:
             self.session.flush()  # first, so that the job's row is not locked while this waits
             self.hold_job()
+
+    def _after_commit(self) -> None:
+        if self._finishing and not self.session.in_nested_transaction():
+            self._run.state = "succeeded"
 
     def _after_begin(self, connection: Connection) -> None:
         self.connections = [c for c in self.connections if c.is_valid] + [connection.connection]
@@ -146,6 +152,13 @@ class Workspace:
 def _before_commit(session: Session) -> None:
     if workspace := session.info.get(_KEY):
         workspace._before_commit()
+
+
+# First, so that an error in a listener of the user's cannot hide that the job has succeeded.
+@event.listens_for(Session, "after_commit", insert=True)
+def _after_commit(session: Session) -> None:
+    if workspace := session.info.get(_KEY):
+        workspace._after_commit()
 
 
 @event.listens_for(Session, "after_begin")

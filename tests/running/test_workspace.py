@@ -343,3 +343,23 @@ def test_loading_a_model_spends_no_round_trip_on_a_transaction(app, account, eng
     finally:
         event.remove(Account, "load", look)
     assert [status.name for status in statuses] == ["IDLE"]
+
+
+def test_an_error_in_an_after_commit_listener_is_no_failure_of_the_job(url, engine, work, sql):
+    maker = sessionmaker(engine)
+    app = dbqueue.App(url, sessionmaker=maker)
+    errors = []
+    app.on_error(lambda job, error: errors.append(error))
+
+    @event.listens_for(maker, "after_commit")
+    def complain(session):
+        raise RuntimeError("too late to matter")
+
+    @app.job
+    def read():
+        dbqueue.current().session.execute(text("SELECT 1"))
+
+    read.enqueue(engine)
+    work(app)
+    assert errors == []
+    assert sql("SELECT state, attempts FROM dbqueue.finished_jobs") == [("succeeded", 1)]
