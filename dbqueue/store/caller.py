@@ -147,7 +147,9 @@ class PsycopgCaller(Caller):
         return self.db
 
     def _run(self, sql: str, params: object) -> Any:
-        return _cursor_for(self.db.__class__)(self.db).execute(for_psycopg(sql, self.schema), params)
+        return _cursor_for(self.db.__class__)(self.db).execute(
+            for_psycopg(sql, self.schema), params
+        )
 
 
 class AsyncPsycopgCaller(PsycopgCaller):

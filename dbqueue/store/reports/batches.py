@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from dbqueue.store.reports.reader import Count, Reader
 
@@ -44,7 +45,8 @@ def batches(
     for place, id in enumerate(open_ids):
         pending, failed = counts[id] = _left(db, id, max(cap, 0) // (len(open_ids) - place))
         cap -= (pending + failed).value
-    fields = ([*row[:-1], *counts.get(row[0], (Count(0), Count(0)))] for row in rows)
+    none_left = (Count(0), Count(0))
+    fields: list[Any] = [(*row[:-1], *counts.get(row[0], none_left)) for row in rows]
     return [BatchReport(*each) for each in fields]
 
 

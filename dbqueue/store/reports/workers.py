@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from dbqueue.store.reports.jobs import JobSummary, summaries
 from dbqueue.store.reports.reader import Reader
@@ -40,7 +41,7 @@ def workers(db: Reader, jobs_each: int = 10) -> list[WorkerReport]:
     rows = db.rows(sql, each=jobs_each, most=MOST_JOBS)
     found = summaries(db, [id for row in rows for id in row[-1]])
     jobs = {job.id: job for job in found if job.state == "running"}
-    fields = ([*row[:-1], [jobs[id] for id in row[-1] if id in jobs]] for row in rows)
+    fields: list[Any] = [(*row[:-1], [jobs[id] for id in row[-1] if id in jobs]) for row in rows]
     return [WorkerReport(*each) for each in fields]
 
 
