@@ -24,11 +24,14 @@ def register(db: Database, worker: Mapping[str, object]) -> bool:
     return bool(db.value(sql, worker=as_json(worker)))
 
 
-def is_listening(db: Database, worker: int) -> bool | None:
-    """What the worker's row says, or None if it has none."""
-    sql = "SELECT listening FROM dbqueue.workers WHERE id = :worker"
-    listening: bool | None = db.value(sql, worker=worker)
-    return listening
+def read_presence(db: Database, worker: int) -> tuple[bool, float] | None:
+    """Whether the worker's row says that it listens, and the seconds since its heartbeat."""
+    sql = """
+        SELECT listening, date_part('epoch', now() - heartbeat_at) FROM dbqueue.workers
+        WHERE id = :worker
+    """
+    rows = db.rows(sql, worker=worker)
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 def set_listening(db: Database, worker: int, listening: bool) -> None:

@@ -12,6 +12,7 @@ from dbqueue.running.run import Run
 from dbqueue.settings import Settings
 from dbqueue.store import outcomes, pruning, schedules, workers
 from dbqueue.store.connection import Connection
+from dbqueue.worker.heartbeat import INTERVAL
 from dbqueue.worker.lanes import Lanes
 from dbqueue.worker.listener import Listener
 from dbqueue.worker.loop import Chore
@@ -25,7 +26,7 @@ CHUNK = 2000
 
 
 class Presence(Chore):
-    """Keeps the worker's row in place. The heartbeats on it come from the supervisor."""
+    """Keeps the worker's row in place, and stands in when the supervisor's heartbeats fail."""
 
     def __init__(
         self,
@@ -50,14 +51,18 @@ class Presence(Chore):
         }
 
     def step(self, db: Connection) -> float:
-        listening = workers.is_listening(db, self._id)
-        if listening is None:
+        presence = workers.read_presence(db, self._id)
+        if presence is None:
             log.warning("This worker was declared dead, and its jobs were given away. It rejoins.")
             workers.register(db, self.row)
             self._on_rejoin()
-        if bool(listening) != self._listener.listening:
+            return 0
+        listening, silence = presence
+        if silence > 2 * INTERVAL:  # the supervisor is frozen, or was refused a connection
+            workers.beat(db, [self._id])
+        if listening != self._listener.listening:
             workers.set_listening(db, self._id, not listening)
-        return 2
+        return INTERVAL
 
 
 class Throughput(Chore):

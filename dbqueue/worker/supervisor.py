@@ -159,9 +159,7 @@ class Supervisor:
             self._failure = child.failure or messages.Failure(reason)
             self._stop(self.settings.shutdown_timeout)
         elif child.failure is not None:
-            said, traceback = child.failure.reason or "see the traceback", child.failure.traceback
-            extra = {"fields": {"traceback": traceback} if traceback else {}}
-            log.error("Process %d failed: %s", child.process.pid, said, extra=extra)
+            _log_failure(child.process.pid, child.failure)
         elif child.death is not None:
             log.error("Process %d died: %s.", child.process.pid, child.death)
 
@@ -184,3 +182,10 @@ class Supervisor:
             >= max([released_at, *(other.since for other in idle if other is not one)])
             for one in idle
         )
+
+
+def _log_failure(pid: int, failure: messages.Failure) -> None:
+    message = f"Process {pid} failed. {failure.reason or ''}".strip()
+    record = log.makeRecord(log.name, logging.ERROR, __file__, 0, message, (), None)
+    record.exc_text = failure.traceback
+    log.handle(record)

@@ -101,7 +101,10 @@ class Rig(AbstractContextManager):
 
     def await_heartbeat(self):
         """Until every worker's row has had one from its supervisor."""
-        waiting = "SELECT FROM dbqueue.workers WHERE heartbeat_at = started_at"
+        waiting = """
+            SELECT FROM dbqueue.workers WHERE backend_pid NOT IN (
+                SELECT pid FROM pg_stat_activity WHERE application_name = 'dbqueue supervisor')
+        """
         eventually(lambda: not self.sql(waiting))
 
 

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import psycopg
-from psycopg import pq
 
 from tests.support import eventually
 
@@ -56,7 +55,10 @@ class Server(AbstractContextManager):
         assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
 
     def _answers(self):
-        return pq.PGconn.ping(self.url.encode()) == pq.Ping.OK
+        try:
+            return run_sql(self.url, "SELECT 1")
+        except psycopg.OperationalError:
+            return False
 
 
 class Postgres(Server):

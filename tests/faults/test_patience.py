@@ -95,6 +95,16 @@ def a_frozen_process_is_replaced(rig):
 
 
 @scenario
+def a_living_process_keeps_its_jobs_while_its_supervisor_is_frozen(rig):
+    worker, first, _ = busy_worker_and_a_rescuer(rig, "write_late")
+    worker.send_signal(signal.SIGSTOP)
+    throughout(55, lambda: len(rig.events("start")) == 1)
+    worker.send_signal(signal.SIGCONT)
+    rig.open("go")
+    assert rig.await_state(first.id, "succeeded").errors == []
+
+
+@scenario
 def a_job_that_holds_the_gil_or_blocks_the_loop_is_not_run_twice(rig):
     ids = []
     for name in ("hog", "block_loop"):
