@@ -108,11 +108,11 @@ def test_a_twin_cannot_start_before_the_caller_commits(app, isolated, stepped, r
     assert ids(worker.claim()) == [first.id]
 
 
-def test_duplicates_do_not_wait_for_each_other(app, isolated):
+def test_duplicates_neither_wait_for_nor_abort_each_other(app, isolated):
     sync = declare(app)
     first = sync.enqueue(isolated, 1)
     with isolated.begin() as one, isolated.begin() as two:
-        assert sync.enqueue(one, 1).id == sync.enqueue(two, 1).id == first.id
+        assert {sync.enqueue(caller, 1).id for caller in (one, two, one, two)} == {first.id}
 
 
 def test_a_parked_job_has_not_started(app, engine, stepped):

@@ -1,15 +1,19 @@
--- Waits for whoever is writing this key, and returns where its job is, if there is one. It leaves no
--- lock behind: the upsert is undone.
+CREATE FUNCTION dbqueue.raise_row_id(p_row_id tid) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE no_data_found USING MESSAGE = coalesce(p_row_id::text, '');
+END $$;
+
+-- Waits for whoever is writing this key, and returns where its job is, if there is one. An upsert
+-- finds the row, and is broken off before it updates: it leaves no lock, and for SERIALIZABLE it is
+-- neither a read nor a write.
 CREATE FUNCTION dbqueue.probe_key(p_key text) RETURNS tid LANGUAGE plpgsql AS $$
-DECLARE
-    row_id tid;
 BEGIN
     INSERT INTO dbqueue.jobs AS twin (name, state, unique_key) VALUES ('', 'ready', p_key)
     ON CONFLICT (unique_key) WHERE unique_key IS NOT NULL
-    DO UPDATE SET error_type = twin.ctid RETURNING error_type INTO row_id;
-    RAISE no_data_found;
+    DO UPDATE SET name = twin.name WHERE dbqueue.raise_row_id(twin.ctid);
+    PERFORM dbqueue.raise_row_id(NULL);
 EXCEPTION WHEN no_data_found THEN
-    RETURN row_id;
+    RETURN nullif(SQLERRM, '');
 END $$;
 
 -- Holds a unique job's waiting twin, so that it cannot start before the caller commits. Returns its
