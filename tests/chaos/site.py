@@ -60,8 +60,11 @@ class Host:
         return [child.pid for child in psutil.Process(self.process.pid).children()]
 
     def await_working(self, site):
-        """Returns the pids of its processes that have had a heartbeat."""
-        sql = "SELECT pid FROM dbqueue.workers WHERE pid = ANY (%s) AND heartbeat_at > started_at"
+        """Returns the pids of its processes that have had a heartbeat on this very server."""
+        sql = """
+            SELECT pid FROM dbqueue.workers WHERE pid = ANY (%s) AND heartbeat_at > started_at
+            AND server_started_at IN (pg_postmaster_start_time(), 'epoch')
+        """
 
         def working():
             assert self.process.poll() is None, "A worker has exited by itself."

@@ -64,8 +64,14 @@ class Server(AbstractContextManager):
 class Postgres(Server):
     """`create` or `follow`, then `stop` and `start` at will."""
 
-    # The operating system does not crash here, so a write that has reached it is durable.
-    SETTINGS = ("--fsync=off", "--listen_addresses=", "--max_connections=300", "--port=5432")
+    SETTINGS = (
+        "--fsync=off",  # only Postgres crashes here, never the operating system
+        "--listen_addresses=",
+        "--port=5432",
+        "--max_connections=300",
+        "--wal_keep_size=256MB",  # for a replica to catch up after a restart
+        "--wal_retrieve_retry_interval=200ms",
+    )
 
     def __init__(self):
         super().__init__()
