@@ -1,6 +1,12 @@
 """Fixtures for the whole suite. Each test that asks for a database gets one of its own."""
 
+import getpass
 import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -12,11 +18,15 @@ import dbqueue
 from dbqueue import migrate
 from dbqueue.store.scratch import scratch_database
 from dbqueue.testing.postgres import embedded_postgres
+from dbqueue.urls import parameters
 from tests import shop
-from tests.support import Project
+from tests.support import Project, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell starts `pytest &` with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +56,32 @@ def url(server_url, template_url):
     """A migrated database."""
     with scratch_database(server_url, template_url) as url:
         yield url
+
+
+@pytest.fixture
+def pooled_url(empty_url):
+    """`empty_url`, through PgBouncer in transaction mode."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if program is None:
+        pytest.skip("pgbouncer is not installed")
+    server = parameters(empty_url)
+    kept = ("host", "port", "dbname", "user", "password")
+    behind = " ".join(f"{key}={server[key]}" for key in kept if key in server)
+    user = "nobody" if getpass.getuser() == "root" else None
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        config = Path(folder, "pgbouncer.ini")
+        config.write_text(
+            f"[databases]\npooled = {behind}\n[pgbouncer]\nunix_socket_dir = {folder}\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
+        )
+        if user:
+            shutil.chown(folder, user)
+        with subprocess.Popen([program, "-q", config], user=user) as pooler:
+            try:
+                eventually(Path(folder, ".s.PGSQL.6432").exists)
+                yield f"postgresql://any@/pooled?host={folder}&port=6432"
+            finally:
+                pooler.kill()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import json
 import signal
 
 from dbqueue import migrate
-from tests.migrate.test_apply import pooled_url  # noqa: F401
 from tests.support import eventually
 
 
@@ -65,7 +64,7 @@ def test_an_app_checks_a_schedules_arguments(cli, project):
     assert "'top' is missing" in cli("schedules", "add", "d", "@daily", "jobs.digest").err
 
 
-def test_commands_work_through_a_pooler_and_in_another_schema(cli, pooled_url):  # noqa: F811
+def test_commands_work_through_a_pooler_and_in_another_schema(cli, pooled_url):
     where = ["--database-url", pooled_url, "--schema", "Work-1"]
     assert "dbqueue migrate --schema Work-1" in cli("status", *where).err
     migrate.apply(pooled_url, "Work-1")

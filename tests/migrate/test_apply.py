@@ -1,11 +1,5 @@
-import getpass
-import os
-import shutil
-import subprocess
-import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -16,7 +10,6 @@ from dbqueue import migrate
 from dbqueue.errors import SetupError
 from dbqueue.migrate import scripts
 from dbqueue.store import tables
-from dbqueue.urls import parameters
 from tests.support import eventually
 
 ENQUEUE = "INSERT INTO {}.jobs (name, args) VALUES ('a', '{{}}') RETURNING state"
@@ -94,31 +87,6 @@ def test_a_step_that_waits_for_an_open_transaction_lets_enqueues_pass(url, sql):
         assert not step.done()
     step.result()
     assert sql("SELECT to_regclass('dbqueue.jobs')") == [(None,)]
-
-
-@pytest.fixture
-def pooled_url(empty_url):
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if program is None:
-        pytest.skip("pgbouncer is not installed")
-    server = parameters(empty_url)
-    kept = ("host", "port", "dbname", "user", "password")
-    behind = " ".join(f"{key}={server[key]}" for key in kept if key in server)
-    user = "nobody" if getpass.getuser() == "root" else None
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        config = Path(folder, "pgbouncer.ini")
-        config.write_text(
-            f"[databases]\npooled = {behind}\n[pgbouncer]\nunix_socket_dir = {folder}\n"
-            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
-        )
-        if user:
-            shutil.chown(folder, user)
-        with subprocess.Popen([program, "-q", config], user=user) as pooler:
-            try:
-                eventually(Path(folder, ".s.PGSQL.6432").exists)
-                yield f"postgresql://any@/pooled?host={folder}&port=6432"
-            finally:
-                pooler.kill()
 
 
 def test_migrating_works_through_a_transaction_pooler(pooled_url):

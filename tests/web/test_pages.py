@@ -10,7 +10,6 @@ from starlette.testclient import TestClient
 import dbqueue
 from dbqueue import migrate, web
 from dbqueue.web import actions, source
-from tests.migrate.test_apply import pooled_url  # noqa: F401
 from tests.web.rows import add_jobs, add_worker
 
 STATES = "SELECT state, count(*) FROM dbqueue.jobs GROUP BY state ORDER BY state"
@@ -146,7 +145,7 @@ def test_a_missing_schema_names_the_fix_and_another_schema_works(empty_url):
         assert client.get(path).status_code == 200
 
 
-def test_it_works_through_a_transaction_pooler_and_leaves_no_setting(pooled_url):  # noqa: F811
+def test_it_works_through_a_transaction_pooler_and_leaves_no_setting(pooled_url):
     migrate.apply(pooled_url)
     client = anyone_at(dbqueue.App(pooled_url))
 
