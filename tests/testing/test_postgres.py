@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -8,6 +9,7 @@ import psycopg
 import pytest
 
 from dbqueue.errors import SetupError
+from dbqueue.testing import postgres
 from dbqueue.testing.postgres import embedded_postgres
 from dbqueue.urls import parameters
 from tests.support import eventually
@@ -43,3 +45,22 @@ def test_the_server_and_its_files_go_when_its_parent_is_killed():
 def test_a_server_that_cannot_start_says_why():
     with pytest.raises(SetupError, match="no_such"), embedded_postgres({"no_such": "1"}):
         pass
+
+
+def test_a_server_that_is_interrupted_before_it_heeds_signals_goes_too(monkeypatch):
+    def interrupt(*_):
+        eventually((bin / "deaf").exists)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(postgres, "_wait_until_up", interrupt)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        bin = Path(folder)
+        bin.chmod(0o777)
+        slow_start = "ulimit -c 0; touch deaf; sleep 1; exec env --default-signal=QUIT sh serve"
+        serve = "for _ in $(seq 200); do sleep 0.1; done; touch outlived"
+        for name, script in {"initdb": "", "postgres": slow_start, "serve": serve}.items():
+            (bin / name).write_text(f"#!/bin/sh\ncd {bin}\n{script}\n")
+            (bin / name).chmod(0o755)
+        with pytest.raises(KeyboardInterrupt), embedded_postgres(bin=bin):
+            pass
+        assert not (bin / "outlived").exists()
