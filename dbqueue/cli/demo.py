@@ -2,8 +2,8 @@
 
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager
 from tempfile import TemporaryDirectory
 
 import click
@@ -31,14 +31,25 @@ def command(web: bool, port: int) -> None:
         scenes.retry(engine, receipt)
         scenes.burst(engine)
         if web:
-            with serving(App(engine), port=port) as link, suppress(KeyboardInterrupt):
+            with serving(App(engine), port=port) as link, _ctrl_c() as pressed:
                 scenes.heading("The dashboard, with live traffic. Ctrl-C ends the demo.")
                 scenes.say(link, fg="green", bold=True)
-                scenes.traffic(engine)
+                scenes.traffic(engine, until=pressed)
     scenes.heading("Done. The temporary Postgres is removed.")
     scenes.say(f"The jobs are in {shop.__file__}")
     if not web:
         scenes.say("`dbqueue demo --web` adds the dashboard. It needs the `web` extra.")
+
+
+@contextmanager
+def _ctrl_c() -> Iterator[Callable[[], bool]]:
+    """Whether it was pressed. A KeyboardInterrupt is lost if it lands in a finalizer."""
+    heard: list[int] = []
+    with ExitStack() as stack:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(stop, lambda number, _: heard.append(number))
+            stack.callback(signal.signal, stop, before)
+        yield lambda: bool(heard)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import signal
 import httpx
 import psutil
 
+from dbqueue.cli.demo import _ctrl_c
 from tests.support import eventually
 
 
@@ -45,3 +46,15 @@ def test_the_dashboard_is_served_until_ctrl_c_and_no_process_is_left(project):
     assert demo.wait(30) == 0
     assert "KeyboardInterrupt" not in demo.output
     eventually(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_is_not_lost():
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    with _ctrl_c() as pressed:
+        assert not pressed()
+        Garbage()
+        assert pressed()
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Thread
 from typing import Any
@@ -76,10 +76,10 @@ def burst(engine: Engine) -> None:
     say(f"Ran {count:,} in {_speed(count, taken.total_seconds())}, first start to last finish")
 
 
-def traffic(engine: Engine) -> None:
-    """Keep the dashboard busy, until Ctrl-C."""
+def traffic(engine: Engine, until: Callable[[], bool]) -> None:
+    """Keep the dashboard busy."""
     with worker("--log-level", "critical", "--shutdown-timeout", "2"):
-        for tick in itertools.count():
+        for tick in itertools.takewhile(lambda _: not until(), itertools.count()):
             with Session(engine) as session, session.begin():
                 orders = [Order(email="customer@example.com") for _ in range(random.randint(1, 5))]
                 session.add_all(orders)
