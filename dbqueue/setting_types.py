@@ -38,6 +38,11 @@ def _one_of(*choices: str) -> Callable[[object], str]:
     return read
 
 
+def _log_level(value: object) -> str:
+    word = "warning" if str(value).strip().lower() == "warn" else value
+    return _one_of("debug", "info", "warning", "error", "critical")(word)
+
+
 def _switch(value: object) -> bool:
     return _one_of(*_YES, *_NO)(value) in _YES
 
@@ -80,7 +85,7 @@ def _arguments(value: object) -> dict[str, Any]:
 Text = Annotated[str, _text]
 Secret = Annotated[str, _secret]
 Queues = Annotated[str, _queues]
-LogLevel = Annotated[str, _one_of("debug", "info", "warning", "error", "critical")]
+LogLevel = Annotated[str, _log_level]
 LogFormat = Annotated[str, _one_of("text", "json")]
 CatchUp = Annotated[str, _one_of("latest", "all", "none")]
 Switch = Annotated[bool, _switch]

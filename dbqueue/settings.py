@@ -169,9 +169,7 @@ def _from_file(config: Path | None) -> dict[str, Any]:
         raise SetupError(f"{path} is not in UTF-8. Save it with that encoding.") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
-    if "tool" in table or path.name == "pyproject.toml":
-        table = _table(table.get("tool", {}), f"{path}, tool").get("dbqueue", {})
-    table = _table(table, str(path))
+    table = _table(_ours(table, path), str(path))
     pools = table.pop("workers", [])
     if not isinstance(pools, list):
         raise SetupError(f"{path}: workers takes [[workers]] tables. For a count, set processes.")
@@ -188,6 +186,20 @@ def _from_file(config: Path | None) -> dict[str, Any]:
             for name, schedule in schedules.items()
         },
     }
+
+
+def _ours(document: dict[str, Any], path: Path) -> object:
+    """[tool.dbqueue] in a file that other tools share, or else the whole file."""
+    if "dbqueue" in document:
+        raise SetupError(f"{path}: write [tool.dbqueue] in place of [dbqueue].")
+    if "tool" not in document and path.name != "pyproject.toml":
+        return document
+    if stray := [key for key in document if key in (*_KEYS, *_TABLES)]:
+        raise SetupError(f"{path}: move {stray[0]} under [tool.dbqueue].")
+    tools = document.get("tool", {})
+    if isinstance(tools, dict):
+        tools = {name: table for name, table in tools.items() if name.lower() == "dbqueue"}
+    return _table(tools, f"{path}, tool").get("dbqueue", {})
 
 
 def _table(table: object, where: str) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 import pickle
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dbqueue.errors import SetupError
 from dbqueue.settings import ScheduleSettings, Settings, load_settings
@@ -130,3 +133,44 @@ def test_the_database_is_chosen_in_the_documented_order(monkeypatch):
 def test_secrets_stay_out_of_the_repr():
     secrets = dict.fromkeys(["password", "database_url", "direct_url"], "secret")
     assert "secret" not in repr(load_settings(secrets))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[dbqueue]\nthreads = 1", "[tool.dbqueue]\nthreads = 1\n[[workers]]\nqueues = 'low'"],
+)
+@pytest.mark.parametrize("name", ["dbqueue.toml", "pyproject.toml"])
+def test_settings_under_the_wrong_heading_are_not_ignored(name, text):
+    Path(name).write_text(text)
+    with pytest.raises(SetupError, match=r"\[tool\.dbqueue\]"):
+        load_settings()
+
+
+def test_the_tables_of_other_tools_are_not_checked():
+    Path("pyproject.toml").write_text("[tool.a-b]\n[tool.a_b]\n[tool.dbqueue]\nthreads = 1")
+    assert load_settings().threads == 1
+
+
+def test_warn_means_warning():
+    assert load_settings({"log_level": "WARN"}).log_level == "warning"
+
+
+KEYS = [each.name for kind in (Settings, ScheduleSettings) for each in fields(kind)]
+VALUES = "0 1 -1 1.5 1e400 nan inf true '' 'a' '5m' '9GiB' '²' '٣' [] [1] ['a'] {} {a=1} 2030-01-31"
+HEADINGS = "[[workers]] [workers] [schedules] [schedules.a] [[schedules]] [tool.dbqueue] [[tool]]"
+
+
+@given(
+    st.lists(
+        st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES.split()))
+        | st.sampled_from(HEADINGS.split()),
+        max_size=3,
+    ).map("\n".join)
+    | st.text(max_size=20)
+)
+@settings(max_examples=1000)
+def test_any_file_is_read_or_refused_in_one_line(text):
+    try:
+        assert all(pool.threads >= 1 and pool.poll_interval > 0 for pool in from_file(text).pools())
+    except SetupError as error:
+        assert str(error).startswith("dbqueue.toml") and "\n" not in str(error)
