@@ -72,6 +72,9 @@ else:
         globals()[name] = getattr(import_module(f"dbqueue.{_HOMES[name]}"), name)
         return globals()[name]
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "App",

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
@@ -67,6 +68,8 @@ class App(Hookable):
         self.declarations: dict[str, Declaration] = {}  # by name and by alias
         self.definitions: dict[str, Definition] = {}
         self._groups: dict[tuple[type, str], object] = {}
+        if isinstance(database, str) and re.fullmatch(r"[\w.-]+", database):
+            raise WrongValue("App takes a database URL, not a name. Write App() for DATABASE_URL.")
         if type(max_bytes) is not int or max_bytes < 1:
             raise WrongValue("max_bytes must be a whole number of bytes, like 2**20.")
         if not all(

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 IDS_A_QUERY = 50_000
 JOBS_A_QUERY = 200
 
+# Other queues' words. By spelling alone, the nearest to "dead" would be "ready".
+_ELSEWHERE = {"dead": "failed", "retry": "scheduled", "retrying": "scheduled", "done": "succeeded"}
+
 
 class Filters(TypedDict, total=False):
     """A job must match every filter. A list means any of them, but for `tag` and `about`: all."""
@@ -58,6 +61,14 @@ class Selection(BoundToDb):
         while (page := await greenlet_spawn(next, pages, None)) is not None:
             for job in page:
                 yield job
+
+    def __bool__(self) -> bool:
+        """Whether any job matches."""
+        with self._connect("count") as db:
+            return bool(selections.find_ids(db, self.filters, 0, 1))
+
+    def __repr__(self) -> str:
+        return f"<Selection of {self.filters or 'all jobs'}>"
 
     def count(self) -> int:
         with self._connect("count") as db:
@@ -162,8 +173,8 @@ def _state(value: object) -> str:
     state = checked_name(value, "state").strip().lower().replace("canceled", "cancelled")
     known = LIVE_STATES + FINISHED_STATES
     if state not in known:
-        hint = suggestion(state, known) or f" The states are {', '.join(known)}."
-        raise WrongValue(f"There is no state {state!r}.{hint}")
+        hint = suggestion(_ELSEWHERE.get(state, state), known)
+        raise WrongValue(f"There is no state {state!r}.{hint} The states are {', '.join(known)}.")
     return state
 
 

@@ -57,6 +57,7 @@ def test_declaring_connects_to_nothing_and_imports_no_worker(tmp_path):
         (lambda app: app.around_perform(add), "yields once"),
         (lambda app: dbqueue.App(context=["tenant"]), "ContextVars"),
         (lambda app: dbqueue.App(schema="a; b"), "schema"),
+        (lambda app: dbqueue.App(__name__), "not a name"),
         (lambda app: dbqueue.App(max_bytes="1MB"), "max_bytes"),
         (lambda app: dbqueue.App(sessionmaker=sessionmaker()()), "makes sessions"),
         (lambda app: dbqueue.Retry(attempts=0), "attempts"),
@@ -136,3 +137,21 @@ def test_an_engine_that_cannot_be_copied_gets_one_line_from_a_worker(project):
     done = project.run("work", "--burst")
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
     assert "App(url, sessionmaker=" in done.stderr
+
+
+def test_completion_offers_the_names_that_are_not_imported_yet():
+    script = "import dbqueue; print(set(dbqueue.__all__) - set(dir(dbqueue)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_selection_is_true_only_if_a_job_matches(app, engine):
+    assert not app.jobs(engine)
+    app.job(add).enqueue(engine, 1)
+    assert app.jobs(engine, queue="default")
+    assert not app.jobs(engine, state="failed")
+    assert repr(app.jobs(engine)) == "<Selection of all jobs>"
+
+
+def test_another_queues_word_for_a_state_is_translated_in_the_hint(app, engine):
+    with pytest.raises(ValueError, match="Did you mean 'failed'"):
+        app.jobs(engine, state="dead")
