@@ -81,5 +81,7 @@ class Interrupted(BaseException):
 
 def suggestion(given: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
-    nearest = get_close_matches(given, list(known), n=1)
+    names = list(known)
+    without_module = [name for name in names if name.endswith(f".{given}")]
+    nearest = without_module or get_close_matches(given, names, n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

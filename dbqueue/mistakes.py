@@ -13,6 +13,7 @@ _CONNECTION_FIXES = {
     r"password|authentication failed": "Check the user and the password in the database URL.",
     r"database .* does not exist|no such database": "Create it, or correct the database URL.",
     r"role .* does not exist": "Create the role, or correct the user in the database URL.",
+    r"certificate file|invalid \w+ value": "Correct the TLS or other options in the database URL.",
 }
 
 

@@ -178,9 +178,8 @@ def _merged(address: dict[str, str | None], query: list[tuple[str, str]]) -> dic
         elif key not in _FOR_OTHER_DRIVERS:
             if "@" in value:  # more likely the end of a password than an option
                 raise _unreadable()
-            raise SetupError(
-                f"The database URL has an unknown option, {key!r}.{suggestion(key, known)}"
-            )
+            fix = suggestion(key, known) or " Remove it."
+            raise SetupError(f"The database URL has an unknown option, {key!r}.{fix}")
     if listed := [value for key, value in options if key == "host"]:
         given["host"], ports = _hosts_and_ports(listed)
         if ports:

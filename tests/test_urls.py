@@ -118,3 +118,8 @@ def test_any_url_is_read_or_refused(rest):
 def test_postgres_accepts_the_defaults(server_url):
     with psycopg.connect(conninfo(server_url)) as connection:
         assert connection.info.encoding == "utf-8"
+
+
+def test_an_option_of_another_tool_is_named_with_the_fix():
+    with pytest.raises(SetupError, match=r"'schema'\. Remove it"):
+        parameters("postgresql:///shop?schema=public")

@@ -21,6 +21,7 @@ _FIXES = {
     r"^\[": _SPLIT,
     r"^(#|//|/\*|```)": "Remove comments and Markdown fences.",
     r",\s*[]}]*$": "Remove the final comma, and keep each object on one line.",
+    r"^\w+=": 'Write n=1 as {"n": 1}.',
     "": "Write one whole object on one line, with straight double quotes.",
 }
 

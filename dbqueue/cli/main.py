@@ -28,6 +28,14 @@ class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption as error:
+            if COMMANDS.keys() & args:
+                ctx.fail(f"Options such as {error.option_name} go after the command.")
+            raise
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             ctx.fail(f"There is no command {cmd_name!r}.{suggestion(cmd_name, COMMANDS)}")
@@ -53,7 +61,11 @@ def main() -> NoReturn:
         status = error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "dbqueue"
-        _fail(f"{error.format_message()} See `{command} --help`.", error.exit_code)
+        said = error.format_message()
+        _fail(
+            f"{said}{'' if said.endswith(('.', '?', '?)')) else '.'} See `{command} --help`.",
+            error.exit_code,
+        )
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:

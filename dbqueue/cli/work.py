@@ -49,4 +49,5 @@ def switch(name: str, help: str) -> Callable[[F], F]:
 @shared_options
 def command(queues: tuple[str, ...], **flags: Any) -> None:
     """Run jobs until SIGTERM or Ctrl-C."""
-    sys.exit(supervise(target({**flags, "queues": queues or None}).settings))
+    named = ",".join(queues) if queues else None
+    sys.exit(supervise(target({**flags, "queues": named}).settings))

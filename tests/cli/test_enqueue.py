@@ -187,3 +187,9 @@ def test_any_line_is_a_job_or_one_of_our_errors(fields, place, noise):
         for request in read(line[:place] + noise + line[place:]):
             assert isinstance(json.loads(request.args), dict)
             assert Call(request.name, **request.options).options.new_job["name"] == request.name
+
+
+def test_a_name_without_its_module_and_arguments_as_pairs_get_the_right_form(cli, project):
+    project.jobs("@app.job(name='shop.mail.jobs.ping')\ndef ping(n: int): pass")
+    assert "Did you mean 'shop.mail.jobs.ping'?" in cli("jobs", "enqueue", "ping").err
+    assert '{"n": 1}' in cli("jobs", "enqueue", "shop.mail.jobs.ping", "n=1").err

@@ -28,6 +28,9 @@ def test_version_and_help_import_no_command(project):
         (["wrok"], "Did you mean 'work'?"),
         (["work", "--thread", "3"], "--threads"),
         (["work", "--threads", "0"], "--threads: threads cannot be '0'"),
+        (["work", "--queues", ""], "queues cannot be ''"),
+        (["work", "high"], "(high). See"),
+        (["--app", "jobs", "work"], "--app go after the command"),
         (["migrate", "--check", "--sql"], "not both"),
     ],
 )
@@ -94,3 +97,9 @@ def test_work_names_what_it_lacks(project, empty_url):
     assert "Pass --app" in one_line(project.run("work"))
     project.jobs("")
     assert "dbqueue migrate" in one_line(project.run("work", "--database-url", empty_url))
+
+
+def test_a_worker_does_not_wait_for_a_wrong_tls_option_to_pass(project):
+    project.jobs("")
+    done = project.run("work", "--database-url", make_conninfo(project.url, sslmode="required"))
+    assert "Correct the TLS" in one_line(done)
