@@ -11,6 +11,7 @@ from dbqueue.store.reports import Count, Interval, Obstacles, QueueReport, Reade
 LONG_WAIT = 5 * MINUTE  # for a due job
 LONG_SILENCE = 30  # seconds without a heartbeat
 PARENTS_NAMED = 5
+START_ONE = "Start one with `dbqueue work`."
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def _staffing(job: Obstacles) -> Iterator[str]:
     if job.paused:
         yield f"Its queue, “{job.queue}”, is paused. Resume it."
     if not job.workers:
-        yield "No worker is running. Start one with `dbqueue work`."
+        yield f"No worker is running. {START_ONE}"
     elif not job.serving:
         yield f"No worker serves its queue, “{job.queue}”. Add it to a worker's `--queues`."
     elif not job.knowing:
@@ -106,7 +107,7 @@ def _of_workers(
     if not workers and due:
         yield Problem("critical", "workers", f"No worker is running, and {_jobs(due, 'is')} due.")
     elif not workers:
-        yield Problem("warning", "workers", "No worker is running. Start one with `dbqueue work`.")
+        yield Problem("warning", "workers", f"No worker is running. {START_ONE}")
     elif silent:
         silence = describe(min(worker.silent_for for worker in silent))
         if len(silent) == len(workers):

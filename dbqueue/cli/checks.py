@@ -9,7 +9,7 @@ import psycopg
 
 from dbqueue.cli.options import Target
 from dbqueue.cli.status import Status
-from dbqueue.diagnosis import Problem
+from dbqueue.diagnosis import START_ONE, Problem
 from dbqueue.durations import MINUTE, describe
 from dbqueue.mistakes import explain
 from dbqueue.store import vitals
@@ -42,7 +42,8 @@ class Patient:
 
 def workers(patient: Patient) -> Iterator[Finding]:
     for problem in patient.status.problems:
-        yield Finding(problem.level, problem.text, _fix_for(problem, patient.status))
+        text = problem.text.removesuffix(f" {START_ONE}")  # the fix says that
+        yield Finding(problem.level, text, _fix_for(problem, patient.status))
     if names := vitals.unknown_names(patient.db):
         text = f"Workers do not know these jobs, or a parameter of theirs: {', '.join(names)}."
         yield Finding("warning", text, "Deploy the code that has them, or add them to `aliases`.")

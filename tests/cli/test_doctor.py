@@ -1,10 +1,14 @@
 import json
 import uuid
+from contextlib import ExitStack
 
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from dbqueue import migrate
+from dbqueue.cli import checks
+from dbqueue.testing.postgres import embedded_postgres
 from tests.support import eventually
 
 
@@ -100,3 +104,65 @@ def test_an_ordinary_role_can_run_it_and_learns_of_its_own_limit(doctor, sql, ur
         assert "the role's CONNECTION LIMIT" in found["connections"]
     finally:
         sql(f"DROP ROLE {role}")
+
+
+def test_no_worker_is_critical_once_a_job_is_due(doctor, add):
+    assert doctor() == {"workers": "warning: No worker is running. Run `dbqueue work`."}
+    add()
+    assert doctor()["workers"].startswith("critical: No worker is running, and 1 job is due.")
+
+
+@pytest.mark.parametrize(
+    ("change", "found", "fix"),
+    [
+        (
+            "INSERT INTO dbqueue.paused_queues (queue) VALUES ('default')",
+            "paused",
+            "resume default",
+        ),
+        ("UPDATE dbqueue.jobs SET run_at = now() - interval '1h'", "is behind", "Add workers"),
+        ("UPDATE dbqueue.jobs SET state = 'failed'", "1 job has failed", "dbqueue jobs retry"),
+        ("UPDATE dbqueue.workers SET heartbeat_at = now() - interval '1h'", "heartbeat", "logs"),
+    ],
+)
+def test_trouble_with_the_work_is_found(doctor, add, add_worker, sql, change, found, fix):
+    add_worker(), add()
+    assert "workers" not in doctor()
+    sql(change)
+    said = doctor()["workers"]
+    assert found in said and fix in said
+
+
+def test_a_table_far_larger_than_its_rows_is_found(doctor, monkeypatch):
+    monkeypatch.setattr(checks, "LARGE_TABLE", 1)
+    assert "REINDEX TABLE CONCURRENTLY" in doctor()["bloat"]
+
+
+def test_a_pooler_is_a_warning_until_a_direct_url_passes_it(
+    doctor, pooled_url, empty_url, monkeypatch
+):
+    migrate.apply(empty_url)
+    monkeypatch.setenv("DATABASE_URL", pooled_url)
+    assert doctor()["listener"].startswith("warning: Connections go through a pooler")
+    monkeypatch.setenv("DBQUEUE_DIRECT_URL", pooled_url)
+    assert doctor()["listener"].startswith("critical: Connections go through a pooler")
+    monkeypatch.setenv("DBQUEUE_DIRECT_URL", empty_url)
+    assert "listener" not in doctor()
+
+
+def test_a_direct_url_that_leads_nowhere_is_found(doctor, tmp_path, monkeypatch):
+    monkeypatch.setenv("DBQUEUE_DIRECT_URL", f"postgresql:///db?host={tmp_path}")
+    assert "The listener cannot connect" in doctor()["listener"]
+
+
+def test_trouble_with_the_whole_server_is_found(doctor, monkeypatch):
+    settings = {"autovacuum": "off", "max_prepared_transactions": "1", "max_connections": "13"}
+    with embedded_postgres(settings) as url, ExitStack() as stack:
+        migrate.apply(url)
+        monkeypatch.setenv("DATABASE_URL", url)
+        held = [stack.enter_context(psycopg.connect(url, autocommit=True)) for _ in range(9)]
+        held[0].execute("BEGIN; PREPARE TRANSACTION 'it''s'")
+        found = doctor("--old-after", "0s")
+    assert "ROLLBACK PREPARED 'it''s'" in found["transactions"]
+    assert "Autovacuum is off" in found["bloat"]
+    assert "of the 10 connections allowed are in use" in found["connections"]

@@ -1,6 +1,8 @@
 import json
 import signal
 
+import pytest
+
 from dbqueue import migrate
 from tests.support import eventually
 
@@ -29,6 +31,19 @@ def test_a_watch_follows_changes_outlives_its_connection_and_ends_on_ctrl_c(proj
     watch.send_signal(signal.SIGINT)
     assert watch.wait(30) == 0
     assert "unknown" in [json.loads(line)["health"] for line in watch.output.splitlines()]
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_watch_redraws_a_terminal_and_appends_to_a_pipe(project, add, is_terminal):
+    screen = {"FORCE_COLOR": "1" if is_terminal else None, "TERM": "xterm", "COLUMNS": "120"}
+    watch = project.start("status", "--watch", env=screen)
+    watch.wait_for("No worker is running")
+    add(4)
+    watch.wait_for("4 jobs are due")
+    watch.send_signal(signal.SIGINT)
+    assert watch.wait(30) == 0
+    erase_line, show_cursor = "\x1b[2K", "\x1b[?25h"
+    assert (erase_line in watch.output, show_cursor in watch.output) == (is_terminal, is_terminal)
 
 
 def test_queues_pause_and_resume_and_a_typo_gets_a_hint(cli, add):
