@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from dbqueue.store.connection import Connection
 from dbqueue.store.database import Database, as_array, as_json
+from dbqueue.store.limits import BY_INDEX
 
 
 def label(worker: int) -> str:
@@ -62,10 +63,17 @@ def rescue_from_silent_workers(
     )
 
 
-def remove_worker(db: Database, worker: int, death: str | None) -> bool:
-    """Returns false if a lock was in the way. `death` is None after an orderly exit."""
-    sql = "SELECT dbqueue.remove_worker(:worker, CAST(:death AS text))"
-    return bool(db.value(sql, worker=worker, death=death))
+def remove_worker(
+    db: Database, worker: int, death: str | None, timed_out: Sequence[int] = ()
+) -> bool:
+    """Returns false if a lock was in the way. `death` is None after an orderly exit.
+
+    The next worker to claim the jobs in `timed_out` records their timeout.
+    """
+    sql = """
+        SELECT dbqueue.remove_worker(:worker, CAST(:death AS text), CAST(:ids AS text)::bigint[])
+    """
+    return bool(db.value(sql, worker=worker, death=death, ids=as_array(timed_out)))
 
 
 def release_claims(db: Database, worker: int, claims: Sequence[int]) -> None:
@@ -73,14 +81,17 @@ def release_claims(db: Database, worker: int, claims: Sequence[int]) -> None:
     db.execute(sql, worker=worker, claims=as_array(claims))
 
 
-def mark_timed_out(db: Database, worker: int, ids: Sequence[int]) -> None:
-    """Once the process is gone, the next worker to claim these records their timeout."""
-    sql = """
-        UPDATE dbqueue.jobs SET timed_out = true WHERE id = ANY (ARRAY(
-            SELECT id FROM dbqueue.jobs WHERE id = ANY (CAST(:ids AS bigint[]))
-            AND worker_id = :worker AND claim IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED))
-    """
-    db.execute(sql, worker=worker, ids=as_array(ids))
+def claims_of(db: Connection, worker: int) -> set[tuple[int, int]]:
+    """The id and the claim of each job that a worker holds."""
+    sql = "SELECT id, claim FROM dbqueue.jobs WHERE state = 'running' AND worker_id = :worker"
+    return {(id, claim) for id, claim in db.rows(f"{BY_INDEX}; {sql}", worker=worker)}
+
+
+def is_cancelling(db: Database, id: int, claim: int) -> bool | None:
+    """None if this database has no job under that claim."""
+    sql = "SELECT cancelling FROM dbqueue.jobs WHERE id = :id AND claim = :claim"
+    cancelling: bool | None = db.value(sql, id=id, claim=claim)
+    return cancelling
 
 
 def running_for(db: Database, worker: int) -> list[tuple[int, str, float]]:

@@ -77,9 +77,7 @@ class Heartbeat(Chore):
 
     def _release_next(self, db: Connection) -> None:
         worker, death, timed_out = self._leaving[0]
-        if timed_out:
-            workers.mark_timed_out(db, worker, timed_out)
-        if workers.remove_worker(db, worker, death):
+        if workers.remove_worker(db, worker, death, timed_out):
             self._released_at = monotonic()
         else:
             self._leaving.append(self._leaving[0])

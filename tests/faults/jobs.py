@@ -140,6 +140,9 @@ def poison_hook():
 poison_hook.on_failed(lambda job, error: os._exit(4))
 
 
+app.job(lambda: None, name="poison_error_hook").on_error(lambda job, error: os._exit(5))
+
+
 @app.job(name="fails", retry=dbqueue.Retry(attempts=1))
 def fails():
     raise ValueError("as it should")
@@ -208,6 +211,14 @@ def timed_late(writes: bool):
 @timed
 def timed_stuck():
     time.sleep(600)
+
+
+@timed
+def stuck_error_hook():
+    pass
+
+
+stuck_error_hook.on_error(lambda job, error: time.sleep(600))
 
 
 @timed

@@ -64,6 +64,13 @@ def test_a_burst_outlasts_a_job_that_kills_its_process_in_its_last_hook_too(rig)
     assert rig.job(poison).state == "failed"
 
 
+def test_a_hook_that_kills_its_process_after_a_timeout_does_not_do_so_for_ever(rig):
+    poison = rig.enqueue("poison_error_hook")
+    rig.sql("UPDATE dbqueue.jobs SET timed_out = true, deaths = 4")
+    rig.work()
+    rig.await_state(poison, "failed", 30)
+
+
 def test_a_suspect_that_runs_alone_keeps_to_its_rate(rig):
     ids = [rig.enqueue("twice_a_while") for _ in range(3)]
     rig.sql("UPDATE dbqueue.jobs SET deaths = 2 WHERE id = %s", ids[:1])

@@ -217,6 +217,14 @@ def a_timeout_holds_for_a_job_that_keeps_the_gil_or_ignores_its_cancellation(rig
 
 
 @scenario
+def a_job_whose_error_hook_gets_stuck_after_a_timeout_ends_as_failed(rig):
+    id = rig.enqueue("stuck_error_hook")
+    rig.sql("UPDATE dbqueue.jobs SET timed_out = true, deaths = 5")
+    rig.work()
+    assert rig.await_state(id, "failed", 120).kinds == ["Crashed"] * 3
+
+
+@scenario
 def polling_covers_for_a_deaf_listener_until_it_reconnects(rig):
     with Proxy(rig.url) as proxy:
         worker = rig.work(url=f"{proxy.url}?sslmode=disable")

@@ -1,7 +1,9 @@
 -- Returns a worker's running jobs to the queue at no cost in attempts: all of them, or those of
--- some claims. With p_death each records it and becomes a suspect. Returns whether none is left.
-CREATE FUNCTION dbqueue.release_jobs(p_worker bigint, p_claims bigint[], p_death text)
-RETURNS boolean LANGUAGE plpgsql AS $$
+-- some claims. With p_death each records it and becomes a suspect. Those in p_timed_out are
+-- marked instead, and their next run only records the timeout. Returns whether none is left.
+CREATE FUNCTION dbqueue.release_jobs(
+    p_worker bigint, p_claims bigint[], p_death text, p_timed_out bigint[] DEFAULT '{}'
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     job record;
     died boolean;
@@ -19,11 +21,15 @@ BEGIN
             PERFORM dbqueue.retire_jobs(ARRAY[job.id], 'cancelled', NULL);
             CONTINUE;
         END IF;
-        died := p_death IS NOT NULL AND NOT job.timed_out
+        died := CASE
+            -- Marked twice, it hangs in the hooks that are told of its timeout. That must end too.
+            WHEN job.id = ANY (p_timed_out) THEN job.timed_out
             -- A repeat suspect was only waiting there for a process of its own.
-            AND NOT (job.deaths >= 2 AND worker.isolates IS TRUE);
+            WHEN job.deaths >= 2 AND worker.isolates THEN false
+            ELSE p_death IS NOT NULL END;
         UPDATE dbqueue.jobs
         SET state = 'ready', claim = NULL, admitted = false, attempts = attempts - 1,
+            timed_out = timed_out OR id = ANY (p_timed_out),
             deaths = CASE
                 WHEN NOT died THEN deaths
                 -- A job that gets further each time is no poison, however often it is killed.
@@ -32,7 +38,8 @@ BEGIN
                 ELSE deaths + 1 END,
             error_type = CASE WHEN died THEN 'Crashed' ELSE error_type END,
             errors = dbqueue.with_error(errors, CASE WHEN died THEN jsonb_build_object(
-                'type', 'Crashed', 'message', p_death, 'attempt', attempts,
+                'type', 'Crashed', 'attempt', attempts,
+                'message', coalesce(p_death, 'its hooks were stuck, and its process was replaced'),
                 'worker', worker.host || ':' || worker.pid) END)
         WHERE id = job.id;
     END LOOP;
@@ -46,8 +53,9 @@ END $$;
 
 -- Ends the transactions of a worker that is gone, since their locks would block its jobs' next
 -- runs. Then it releases the jobs and strikes the worker off. Returns false if it must be repeated.
-CREATE FUNCTION dbqueue.remove_worker(p_worker bigint, p_death text) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION dbqueue.remove_worker(
+    p_worker bigint, p_death text, p_timed_out bigint[] DEFAULT '{}'
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     backend integer;
 BEGIN
@@ -65,7 +73,7 @@ BEGIN
     END LOOP;
     -- This lock shuts out a claim that is still under way.
     PERFORM FROM dbqueue.workers WHERE id = p_worker FOR UPDATE SKIP LOCKED;
-    IF FOUND AND dbqueue.release_jobs(p_worker, NULL, p_death) THEN
+    IF FOUND AND dbqueue.release_jobs(p_worker, NULL, p_death, p_timed_out) THEN
         DELETE FROM dbqueue.workers WHERE id = p_worker;
     END IF;
     RETURN NOT EXISTS (SELECT FROM dbqueue.workers WHERE id = p_worker);
