@@ -17,10 +17,12 @@ from dbqueue.errors import (
     Discard,
     Error,
     Interrupted,
+    NotOwned,
     RowGone,
     Snooze,
     Timeout,
     UnknownJob,
+    WrongValue,
 )
 from dbqueue.retry import Retry, rule_for
 from dbqueue.running.current import job_of
@@ -45,6 +47,11 @@ async def conclude(run: Run, error: BaseException) -> None:
         return
     run.result = None
     await _roll_back(run)
+    if run.workspace is not None:
+        if _is_read_only(error):
+            await run.io(run.workspace.drop_idle_connections)
+        if run.workspace.refused:
+            error = await run.io(_explain_refusal, run, run.workspace, error)
     try:
         error = _as_it_counts(run, _unwrapped(error))
         run.outcome = _decide(run, error)
@@ -61,6 +68,39 @@ async def call_hook(run: Run, hook: Callable[..., Any], *more: object) -> None:
     answer = await run.io(hook, job_of(run), *more)
     if inspect.iscoroutine(answer):
         await answer if run.is_async else asyncio.run(answer)
+
+
+class NotFound(NotOwned):
+    """It counts as an error. The outcome is void if the job has really been taken away."""
+
+
+def _explain_refusal(run: Run, workspace: Workspace, error: BaseException) -> BaseException:
+    """A job that is refused while it is still ours would come straight back, for ever."""
+    try:
+        cancelling = workspace.is_cancelling()
+    except Exception:  # it is returned, and its next run will tell
+        return error
+    if cancelling:
+        return error
+    reason: Error
+    if cancelling is None:
+        reason = NotFound(
+            f"The job's session does not find job {run.id}. Is it bound to another database "
+            "than the worker?"
+        )
+    else:
+        run.stop = None
+        reason = WrongValue(
+            f"Job {run.id} cancelled or deleted itself in its session, which refuses its commit. "
+            "Leave it out of the selection, as with state=['scheduled', 'ready', 'blocked']."
+        )
+    reason.__cause__ = error
+    return reason
+
+
+def _is_read_only(error: BaseException) -> bool:
+    original = error.orig if isinstance(error, DBAPIError) else None
+    return "25006" in (getattr(original, "sqlstate", None), getattr(original, "pgcode", None))
 
 
 def _unwrapped(error: BaseException) -> BaseException:
@@ -88,7 +128,7 @@ def _as_it_counts(run: Run, error: BaseException) -> BaseException:
 
 
 def _decide(run: Run, error: BaseException) -> Outcome:
-    if run.stop is Stop.TAKEN or _is_interruption(run, error):
+    if (run.stop is Stop.TAKEN and type(error) is not NotFound) or _is_interruption(run, error):
         return RETURNED
     if isinstance(error, Snooze):
         return Outcome("snoozed", seconds(error.wait, "Snooze's wait"))

@@ -26,6 +26,9 @@ class Host(ABC):
     @abstractmethod
     def async_session(self) -> "AsyncSession": ...
 
+    def connected(self, connection: "Connection") -> None:  # noqa: B027
+        """A job's session is beginning a transaction, and has sent nothing in it yet."""
+
     @abstractmethod
     def began(self, connection: "Connection") -> None:
         """A job's session has begun a transaction in which it may write."""

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session
 
 from dbqueue.arguments import Unloaded
-from dbqueue.errors import NotOwned
+from dbqueue.errors import NotOwned, WrongValue
+from dbqueue.running.connections import abandon_commit, commit_early
 from dbqueue.running.run import Run, Stop
-from dbqueue.store import outcomes
+from dbqueue.store import outcomes, workers
 from dbqueue.store.caller import SessionCaller
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ class Workspace:
         self.session.autobegin = True  # changing a model argument must begin a transaction
         self.db = SessionCaller(self.session, self._host.app.schema)
         self.connections: list[Any] = []  # the pool's handles, which go dead on their return
+        self.refused = False  # a commit has failed the ownership check
+        self._in_use: list[Connection] = []
+        self._engines: set[Engine] = set()
+        self._vouching: Connection | None = None  # the one on which ownership was last checked
         self._only_reading = False
         self._guarded = True
         self._finishing = False
@@ -84,6 +89,7 @@ class Workspace:
             if not missed:
                 break
             self.hold_job()  # waits for whoever had the row locked
+        self._vouching = self.db.connection()
         self._finishing = True
         self._commit_unguarded()
 
@@ -91,10 +97,26 @@ class Workspace:
         run = self._run
         if not outcomes.hold_if_owned(self.db, run.id, run.claim.token):
             run.stop = Stop.TAKEN
+            self.refused = True
             raise NotOwned(
                 f"Job {run.id} was cancelled, deleted or given to another worker, "
                 "so this run may not commit."
             )
+        self._vouching = self.db.connection()
+
+    def is_cancelling(self) -> bool | None:
+        """After a rollback. None if the session's database has no job under this run's claim."""
+        try:
+            return workers.is_cancelling(self.db, self._run.id, self._run.claim.token)
+        finally:
+            self.roll_back()
+
+    def drop_idle_connections(self) -> None:
+        """A pool would keep its connections to a server that is no longer the primary for ever."""
+        for engine in self._engines:
+            if engine.dialect.name == "postgresql":
+                with suppress(Exception):
+                    engine.dispose()
 
     def roll_back(self) -> None:
         try:
@@ -130,16 +152,41 @@ class Workspace:
             self.session.flush()  # first, so that the job's row is not locked while this waits
             self.hold_job()
 
+    def _before_connection_commits(self, connection: Connection) -> None:
+        transaction = self.session.get_transaction()
+        if transaction is None:  # in a test, the connection outlives the run
+            return
+        try:
+            if transaction.is_active:  # so it is not the session that commits
+                raise WrongValue(
+                    "A commit on the connection of a job's session would skip the ownership "
+                    "check. Use session.commit()."
+                )
+            if connection is self._vouching:
+                # Last, or another database's failure would lose writes that are recorded as done.
+                commit_early(other for other in self._in_use if other is not connection)
+        except BaseException:
+            abandon_commit(connection)
+            raise
+
     def _after_commit(self) -> None:
         if self._finishing and not self.session.in_nested_transaction():
             self._run.state = "succeeded"
 
     def _after_begin(self, connection: Connection) -> None:
         self.connections = [c for c in self.connections if c.is_valid] + [connection.connection]
+        self._host.connected(connection)
         if not self._only_reading:
+            self._watch(connection)
             self._host.began(connection)
         elif not self._is_observed():
             self._host.began_loading(connection)
+
+    def _watch(self, connection: Connection) -> None:
+        if connection not in self._in_use:  # a savepoint begins on the same one
+            self._in_use = [c for c in self._in_use if not c.closed] + [connection]
+            self._engines.add(connection.engine)
+            event.listen(connection, "commit", self._before_connection_commits)
 
     def _is_observed(self) -> bool:
         """Whether a listener of the user's may set up each transaction, as for row security."""
@@ -161,7 +208,8 @@ def _after_commit(session: Session) -> None:
         workspace._after_commit()
 
 
-@event.listens_for(Session, "after_begin")
+# First, so that what a listener of the user's sends is already inside a real transaction.
+@event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, _: object, connection: Connection) -> None:
     if workspace := session.info.get(_KEY):
         workspace._after_begin(connection)

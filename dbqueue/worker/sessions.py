@@ -17,8 +17,8 @@ from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.orm import Session, sessionmaker
 
 from dbqueue.app import App
-from dbqueue.engines import transactional
 from dbqueue.errors import WrongType
+from dbqueue.running.connections import leave_autocommit
 from dbqueue.running.host import Host
 from dbqueue.settings import Settings
 from dbqueue.store import outcomes, workers
@@ -65,6 +65,9 @@ class WorkerHost(Host):
         self._bind(session.sync_session, maker)
         return session
 
+    def connected(self, connection: Connection) -> None:
+        leave_autocommit(connection)
+
     def began(self, connection: Connection) -> None:
         labelled = connection.get_execution_options().get("dbqueue_own")
         if not labelled and connection.dialect.name == "postgresql":
@@ -85,8 +88,6 @@ class WorkerHost(Host):
         if session.bind is None and self.database in binds.values():
             engine: Any = self.database
             session.bind = getattr(engine, "sync_engine", engine)
-        if isinstance(session.bind, Engine):
-            session.bind = transactional(session.bind)
 
     @cached_property
     def _sessionmaker(self) -> Callable[[], Session]:
