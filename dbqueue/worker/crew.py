@@ -20,6 +20,7 @@ from dbqueue.worker.pools import AsyncPool, ThreadPool
 from dbqueue.worker.scheduler import Scheduler, all_definitions
 from dbqueue.worker.sessions import WorkerHost
 from dbqueue.worker.sorter import Sorter
+from dbqueue.worker.strays import Strays
 from dbqueue.worker.upkeep import Upkeep
 from dbqueue.worker.watchdog import Monitor, Watchdog
 
@@ -65,7 +66,8 @@ class Crew:
 
         self.listening_db = self.connection(settings.direct_url)
         saving = [completer, Monitor(self.watchdog), self.throughput]
-        self.claiming = Loop("claiming", self.connection(), self.feeds)
+        claiming = [*self.feeds, Strays(id, self.pools, completer)]
+        self.claiming = Loop("claiming", self.connection(), claiming)
         self.saving = Loop("saving", self.connection(), saving)
         self.keeping = Loop("upkeep", self.connection(), chores)
         self.listening = Loop("listening", self.listening_db, [self.listener], patience=QUIET)

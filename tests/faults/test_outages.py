@@ -73,6 +73,26 @@ def test_a_worker_follows_a_failover(own, old_primary):
         assert_full_capacity(own, 3)
 
 
+@needs_postgres
+def test_a_job_whose_outcome_is_lost_in_a_failover_runs_again(own):
+    with Postgres() as replica:
+        replica.follow(own.server)
+        own.work(url=any_of(own.server, replica))
+        forgotten = own.running("write_late", gate="go").id
+        neighbour = own.running("write_late", gate="later").id
+        own.server.set("synchronous_standby_names", "")
+        replica.promote()  # it hears of nothing from here on, as an asynchronous one that lags
+        own.open("go")
+        own.await_state(forgotten, "succeeded")
+        own.server.stop()
+        own.url = replica.url
+        assert own.await_state(forgotten, "succeeded", 30).attempts == 1
+        own.open("later")
+        own.await_state(neighbour, "succeeded")
+        assert [id for id, _ in own.writes()] == [forgotten, neighbour]
+        assert len(own.events("start", neighbour)) == 1
+
+
 def test_claims_heartbeats_and_completions_go_on_while_every_connection_is_held(rig):
     rig.project.write(
         "small.py",
