@@ -59,6 +59,10 @@ class Child:
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: worker.stop(self._settings.shutdown_timeout))
         os.register_at_fork(after_in_child=_restore_signals)
+        # A stop that came during the imports holds before any hook is called or job claimed.
+        with suppress(EOFError, OSError):
+            while self._pipe.poll():
+                self._obey_next()
         threading.Thread(target=self._obey, name="dbqueue-pipe", daemon=True).start()
         if worker.join():
             timeouts = {name: each.timeout for name, each in worker.app.declarations.items()}
@@ -81,12 +85,15 @@ class Child:
     def _obey(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                match self._pipe.recv():
-                    case messages.StopWithin(grace):
-                        self._worker.stop(grace)
-                    case messages.IsolationEnded(id) if ended := self._isolated.get(id):
-                        ended.set()
+                self._obey_next()
         self._carry_on_as_orphan()
+
+    def _obey_next(self) -> None:
+        match self._pipe.recv():
+            case messages.StopWithin(grace):
+                self._worker.stop(grace)
+            case messages.IsolationEnded(id) if ended := self._isolated.get(id):
+                ended.set()
 
     def _carry_on_as_orphan(self) -> None:
         log.warning("The supervisor is gone. This process finishes its jobs and exits.")

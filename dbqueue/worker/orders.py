@@ -43,7 +43,9 @@ class Orders:
 
     def wait(self, pipes: Sequence[Pipe], timeout: float) -> Order | None:
         """Wait for an order, or for a message in one of the pipes."""
-        if self._ear not in wait([self._ear, *pipes], timeout):
+        wait([self._ear, *pipes], timeout)
+        # A second look: a signal that another thread caught is handled only once this one wakes.
+        if not wait([self._ear], 0):
             return None
         # A wrapper such as `timeout` passes on a signal that the whole group got. That is one.
         sleep(0.05)

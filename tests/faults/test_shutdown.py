@@ -86,3 +86,22 @@ def test_a_signal_during_the_import_ends_the_worker_quietly(project):
     worker.signal_group(signal.SIGINT)
     assert worker.wait(30) == 0
     assert "Traceback" not in worker.output
+
+
+def test_a_process_that_is_stopped_during_its_imports_starts_nothing(rig):
+    rig.project.write(
+        "slow.py",
+        """
+        from tests.faults.jobs import app, wait_at
+        print("importing", flush=True)
+        wait_at("go")
+        """,
+    )
+    id = rig.enqueue("plain")
+    worker = rig.project.start("work", "--app", "slow")
+    worker.wait_for("importing")
+    worker.terminate()
+    worker.wait_for("Stopping")
+    rig.open("go")
+    assert worker.wait(30) == 0
+    assert (rig.job(id).state, rig.events("worker started")) == ("ready", [])
