@@ -100,8 +100,6 @@ def create_batch(
             options = replace(callback.options, meta={**callback.options.meta, BATCH_KEY: id})
             stored[kind] = {**callback.job, **options.new_job, "args": callback.args}
         workflows.seal_batch(caller, id, total, stored)
-        if not total:
-            workflows.settle_batches(caller, [id])
     return Batch(app, id)
 
 

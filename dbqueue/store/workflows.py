@@ -13,20 +13,21 @@ def create_batch(db: Database, name: str | None) -> int:
 
 
 def seal_batch(db: Database, id: int, total: int, callbacks: Mapping[str, object]) -> None:
-    # If the iterable of calls committed on its way, workers may have settled a part of the batch.
+    """Workers leave a batch alone until now, even if its iterable has committed a part of it."""
     db.execute(
         """
         UPDATE dbqueue.batches
-        SET total = :total, failed_at = NULL, finished_at = NULL, succeeded_at = NULL,
-            closed_at = NULL, (on_success, on_failure, on_finish) = (
-                SELECT * FROM jsonb_to_record(CAST(:callbacks AS text)::jsonb)
-                    AS (on_success jsonb, on_failure jsonb, on_finish jsonb))
+        SET total = :total, (on_success, on_failure, on_finish) = (
+            SELECT * FROM jsonb_to_record(CAST(:callbacks AS text)::jsonb)
+                AS (on_success jsonb, on_failure jsonb, on_finish jsonb))
         WHERE id = :id
         """,
         id=id,
         total=total,
         callbacks=as_json(callbacks),
     )
+    if not total:
+        db.execute("SELECT dbqueue.settle_batch(CAST(:id AS bigint), p_empty => true)", id=id)
 
 
 def withdraw_batch(db: Database, id: int) -> None:

@@ -212,3 +212,50 @@ def test_wrong_calls_are_refused(app, note, engine):
         app.batch(engine, [], on_finish=note.set(after=1).call("a"))
     with pytest.raises(TypeError, match="list of calls"):
         app.batch(engine, note.call("a"))
+
+
+def test_a_batch_that_is_still_being_filled_releases_no_child(app, note, engine, work, sql):
+    children = []
+
+    def calls():
+        session.commit()
+        [(id,)] = sql("SELECT id FROM dbqueue.batches")
+        children.append(note.set(after=dbqueue.Batch(app, id)).enqueue(engine, "child"))
+        work()
+        yield note.call("broken")
+
+    with Session(engine) as session:
+        app.batch(session, calls())
+        session.commit()
+    work()
+    assert app.get(engine, children[0]).state == "blocked"
+
+
+def test_members_that_commit_while_their_batch_is_being_settled_count(
+    app, batch_of, engine, db, sql
+):
+    def texts():
+        session.commit()
+        yield "a"
+
+    waits = """SELECT FROM pg_stat_activity
+               WHERE datname = current_database() AND wait_event_type = 'Lock'"""
+    with ThreadPoolExecutor() as pool, Session(engine) as session:
+        batch = batch_of(texts(), session)
+        # This stops the sweep between its look at the members and its lock on the batch.
+        session.execute(text("LOCK dbqueue.batches IN EXCLUSIVE MODE"))
+        settled = pool.submit(workflows.settle_batches, db, [batch.id])
+        eventually(lambda: sql(waits))
+        session.commit()
+    assert not settled.result()
+    assert [job.args["text"] for job in app.jobs(engine)] == ["a"]
+
+
+def test_members_callbacks_and_children_are_never_merged_into_a_twin(app, engine):
+    sync = app.job(name="sync", unique=True)(lambda: None)
+    twin = sync.enqueue(engine)
+    batch = app.batch(engine, [sync.call(), sync.call()])
+    app.batch(engine, [], on_success=sync.call())
+    assert not sync.set(after=batch).enqueue(engine).duplicate
+    assert (batch.status(engine).pending, app.jobs(engine).count()) == (2, 5)
+    assert sync.enqueue(engine).id == twin.id

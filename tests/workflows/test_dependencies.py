@@ -191,6 +191,20 @@ def test_two_workers_that_meet_the_last_edges_release_the_child(app, note, engin
     assert app.get(engine, child).state == "ready"
 
 
+def test_an_edge_whose_child_was_locked_goes_before_routine_checks(app, note, engine, db, work):
+    parent = note.enqueue(engine, "parent")
+    work()
+    late = note.set(wait=3600).enqueue(engine, "late")
+    app.enqueue_all(engine, [note.set(after=late).call("other")] * 50)
+    db.execute("UPDATE dbqueue.dependencies SET check_at = now() - interval '1 hour'")
+    child = note.set(after=parent).enqueue(engine, "child")
+    with engine.begin() as other_worker:
+        other_worker.execute(text(f"SELECT FROM dbqueue.jobs WHERE id = {child.id} FOR UPDATE"))
+        workflows.resolve_dependencies(db, 10)
+    workflows.resolve_dependencies(db, 10)
+    assert app.get(engine, child).state == "ready"
+
+
 def test_checks_do_not_abort_a_repeatable_read_cancel(app, note, engine, db):
     parent = note.enqueue(engine, "parent")
     child = note.set(after=parent).enqueue(engine, "child")

@@ -78,3 +78,18 @@ def test_statements_read_few_rows(db, sql, history):
                     excess[name, table] = rows, blocks
     assert not excess, str(excess)
     assert sql("SELECT id FROM dbqueue.jobs WHERE state = 'ready' ORDER BY id") == [(1,), (MANY,)]
+
+
+def test_settling_reads_none_of_the_members_that_are_done(db, sql):
+    sql("ALTER TABLE dbqueue.jobs SET (autovacuum_enabled = off)")
+    sql(f"""
+        INSERT INTO dbqueue.batches (total) VALUES ({MANY});
+        INSERT INTO dbqueue.jobs (name, state, notify, batch_id)
+        SELECT 'job', 'ready', false, 1 FROM generate_series(1, {MANY})
+    """)
+    sql(f"DELETE FROM dbqueue.jobs WHERE id < {MANY}")
+    entries = "SELECT pg_stat_get_xact_tuples_returned('dbqueue.jobs_batch'::regclass)"
+    with db.atomic():
+        before = db.value(entries)
+        assert not workflows.settle_batches(db, [1])
+        assert db.value(entries) - before < 10

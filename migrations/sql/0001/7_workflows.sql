@@ -134,7 +134,9 @@ BEGIN
         SELECT blocked_by, batch_id INTO child FROM dbqueue.jobs
         WHERE id = edge.job_id FOR NO KEY UPDATE SKIP LOCKED;
         IF NOT FOUND AND EXISTS (SELECT FROM dbqueue.jobs WHERE id = edge.job_id) THEN
-            UPDATE dbqueue.dependencies SET check_at = now WHERE ctid = edge.row_id;
+            -- Behind the hurried edges, but ahead of any backlog of routine checks.
+            UPDATE dbqueue.dependencies SET check_at = timestamptz 'epoch' + interval '1 day'
+            WHERE ctid = edge.row_id;
             PERFORM pg_notify('dbqueue.jobs', 'dependencies:') WHERE edge.check_at = 'epoch';
             CONTINUE;
         END IF;
@@ -173,30 +175,42 @@ $$;
 CREATE FUNCTION dbqueue.batch_members(p_id bigint, OUT pending boolean, OUT failed boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    pending := EXISTS (SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state > 'failed')
-            OR EXISTS (SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state < 'failed');
+    -- Backwards from the last ready member: those that are done leave dead entries at the front.
+    pending := (SELECT state FROM dbqueue.jobs
+                WHERE batch_id = p_id AND state > 'failed' AND state <= 'ready'
+                ORDER BY state DESC LIMIT 1) IS NOT NULL
+            OR EXISTS (SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state < 'failed')
+            OR EXISTS (SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state > 'ready');
     failed := EXISTS (
         SELECT FROM dbqueue.jobs WHERE batch_id = p_id AND state >= 'failed' AND state <= 'failed');
 END $$;
 
 -- Enqueues the callbacks that are due. Returns whether anything happened. A member's failure calls
 -- it in the same transaction: a retry or a deletion could remove the evidence before any sweep.
-CREATE FUNCTION dbqueue.settle_batch(p_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+-- A batch has no total while it is being filled, so only its maker can know that it is p_empty.
+CREATE FUNCTION dbqueue.settle_batch(p_id bigint, p_empty boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql AS $$
 DECLARE
     now timestamptz := clock_timestamp();
-    members record := dbqueue.batch_members(p_id);
+    members record;
     batch dbqueue.batches;
-    closing boolean := NOT members.pending AND NOT members.failed;
+    closing boolean;
     callback jsonb;
 BEGIN
-    -- The condition is checked again under the lock, so each stamp is set by one worker only.
-    SELECT * INTO batch FROM dbqueue.batches
-    WHERE id = p_id AND coalesce(closed_at, 'infinity') = 'infinity'
-      AND (closing OR members.failed AND failed_at IS NULL OR NOT members.pending AND finished_at IS NULL)
-    FOR UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
+    -- Twice: a look, so that an idle batch is never locked, and the decision under that lock. The
+    -- batch's last members may have committed between the first look and the lock.
+    FOR look IN 1..2 LOOP
+        members := dbqueue.batch_members(p_id);
+        closing := NOT members.pending AND NOT members.failed;
+        SELECT * INTO batch FROM dbqueue.batches
+        WHERE id = p_id AND coalesce(closed_at, 'infinity') = 'infinity' AND (total > 0 OR p_empty)
+          AND (closing OR members.failed AND failed_at IS NULL
+               OR NOT members.pending AND finished_at IS NULL)
+        FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
     FOREACH callback IN ARRAY ARRAY[
         CASE WHEN members.failed AND batch.failed_at IS NULL THEN batch.on_failure END,
         CASE WHEN closing AND batch.cancelled_at IS NULL THEN batch.on_success END,
