@@ -24,6 +24,9 @@ _CONDITIONS = {
 # The filters that have an index of their own.
 _SELECTIVE = {"ids", "tags", "about", "batch"}
 _ERROR_TYPE = {"jobs": "error_type", "finished_jobs": "errors -> -1 ->> 'type'"}
+# Changes lock their jobs in one order, or two that overlap could deadlock. The expression keeps the
+# planner from walking the primary key for it.
+_IN_ORDER = "ORDER BY id + 0"
 _RECORD = """
     id, name, args::text, queue, priority, state, attempts, run_at, enqueued_at, started_at,
     meta::text, tags, batch_id, errors::text, worker_id
@@ -88,7 +91,7 @@ def reschedule(db: Database, filters: Filters, run_at: datetime) -> int:
             SET run_at = :run_at, blocked_by = CASE WHEN blocked_by = 'parents' THEN blocked_by END,
                 state = CASE WHEN blocked_by = 'parents' THEN state
                              ELSE dbqueue.waiting_state(:run_at) END
-            WHERE id = ANY (ARRAY(SELECT id FROM {sources[0]} FOR NO KEY UPDATE))
+            WHERE id = ANY (ARRAY(SELECT id FROM {sources[0]} {_IN_ORDER} FOR NO KEY UPDATE))
             RETURNING run_at
         )
         SELECT count(*), CASE WHEN min(run_at) < clock_timestamp() + interval '2 seconds'
@@ -105,7 +108,9 @@ def _change(
     sources = _sources(filters, states)
     if not sources:
         return 0
-    ids = " || ".join(f"ARRAY(SELECT id FROM {source} {also} FOR UPDATE)" for source in sources)
+    ids = " || ".join(
+        f"ARRAY(SELECT id FROM {source} {also} {_IN_ORDER} FOR UPDATE)" for source in sources
+    )
     changed: int = db.value(f"SELECT dbqueue.{function}({ids})", **parameters(filters))
     return changed
 

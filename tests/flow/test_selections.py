@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import text
 
 import dbqueue
 from dbqueue import Call, selection
@@ -161,6 +162,26 @@ def test_a_cancel_that_meets_a_claim_reaches_the_run(app, engine, stepped, lock_
     assert cancelled.result() == 1
     worker.end(run)
     assert app.get(engine, ref).state == "cancelled"
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete", "retry", "reschedule"])
+def test_selections_that_overlap_do_not_deadlock(app, engine, sql, lock_waits, verb):
+    # The index of scheduled jobs has these in the opposite order to that of their tag.
+    calls = [Call("job", run_at=LATER - timedelta(seconds=n), tags="t") for n in range(3)]
+    refs = app.enqueue_all(engine, calls)
+
+    def change(**filters):
+        with engine.begin() as caller:
+            caller.execute(text("SET LOCAL enable_seqscan = off"))
+            caller.execute(text(f"SET LOCAL enable_bitmapscan = {'tag' in filters}"))
+            jobs = app.jobs(caller, state="scheduled", **filters)
+            return jobs.reschedule(LATER) if verb == "reschedule" else getattr(jobs, verb)()
+
+    with ThreadPoolExecutor() as pool, engine.connect() as holder:
+        app.jobs(holder, id=refs[1]).cancel()
+        changes = [pool.submit(change, tag="t"), pool.submit(change)]
+        eventually(lambda: lock_waits() == 2)
+    assert max(each.result() for each in changes) == 3
 
 
 def test_cancelling_stops_running_jobs_and_refuses_their_commit(app, session, engine):
