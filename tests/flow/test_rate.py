@@ -109,6 +109,27 @@ def test_a_release_may_shorten_the_window(app, engine, stepped):
     assert started == [0, 1, 1]
 
 
+def test_a_window_may_be_shortened_after_a_start_was_given_back(app, engine, stepped):
+    declare(app, 1).enqueue(engine)
+    worker = stepped()
+    worker.end(*worker.take(), outcome=RETURNED)
+    worker.end(*worker.take())
+    ref = declare(app, 1, per=60).enqueue(engine)
+    assert worker.take() == []
+    worker.sweep(after=62)
+    assert ids(worker.take()) == [ref.id]
+
+
+def test_a_shortened_window_forgets_no_start(app, engine, stepped):
+    worker = stepped()
+    for wait in (HOUR - 62, 0):  # the first start is left to expire just after a new window would
+        declare(app, 2).enqueue(engine)
+        worker.end(*worker.take())
+        worker.sweep(after=wait)
+    declare(app, 2, per=60).enqueue(engine)
+    assert worker.take() == []
+
+
 @pytest.mark.parametrize("keyed", ["rate", "concurrency"])
 def test_a_key_held_by_one_limit_does_not_use_up_the_other(app, engine, stepped, keyed):
     if keyed == "rate":

@@ -23,8 +23,14 @@ DECLARE
     latest timestamptz := clock_timestamp() + p_limit.per;
     beyond_slack timestamptz := latest + interval '3 seconds';
 BEGIN
-    UPDATE dbqueue.rate_starts SET expires_at = latest
-    WHERE key = p_limit.key AND expires_at > beyond_slack;
+    IF EXISTS (SELECT FROM dbqueue.rate_starts WHERE key = p_limit.key AND expires_at > beyond_slack)
+    THEN
+        -- Into one row, with those inside the slack too: starts must expire in their order.
+        WITH late AS (
+            DELETE FROM dbqueue.rate_starts WHERE key = p_limit.key AND expires_at >= latest
+            RETURNING earlier)
+        INSERT INTO dbqueue.rate_starts SELECT p_limit.key, latest, min(earlier) FROM late;
+    END IF;
 END $$;
 
 CREATE FUNCTION dbqueue.count_starts(p_key text, p_starts bigint) RETURNS void
