@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -27,6 +28,17 @@ def test_equal_arguments_give_one_job_however_they_are_passed(app, engine):
     assert [(ref.id, ref.duplicate) for ref in twins] == [(first.id, True)] * 2
     assert not first.duplicate and not other.duplicate
     assert app.jobs(engine).count() == 2
+
+
+def test_a_key_function_keeps_tenants_apart(url, engine):
+    tenant = ContextVar("tenant")
+    app = dbqueue.App(url, context=[tenant])
+    sync = declare(app, Unique(key=lambda account: (tenant.get(), account)))
+    duplicates = []
+    for name in "aba":
+        tenant.set(name)
+        duplicates.append(sync.enqueue(engine, 1).duplicate)
+    assert duplicates == [False, False, True]
 
 
 def test_a_twin_keeps_its_own_arguments_and_time(app, engine):
