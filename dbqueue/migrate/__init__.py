@@ -1,7 +1,5 @@
 """Creates and upgrades dbqueue's schema: by itself, or as a step of the host's Alembic history."""
 
-from psycopg import IsolationLevel
-
 from dbqueue.errors import SetupError
 from dbqueue.migrate import scripts
 from dbqueue.store.connection import Connection
@@ -17,8 +15,6 @@ def apply(database: DatabaseName, schema: str = DEFAULT_SCHEMA) -> bool:
     wait_for_turn, *steps = scripts.upgrade_to(REVISIONS[-1], schema)
     with Connection(conninfo(database), schema, "dbqueue migrate") as db:
         connection = db.open()
-        # Whoever waited for its turn has to see what the one before it committed.
-        connection.isolation_level = IsolationLevel.READ_COMMITTED
         with db.atomic():
             connection.execute(wait_for_turn)
             before = current_revision(db)

@@ -48,7 +48,7 @@ class Connection(Database):
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        self._send("BEGIN", None)
+        self._send("BEGIN ISOLATION LEVEL READ COMMITTED", None)
         try:
             yield
         except BaseException:
