@@ -1,7 +1,6 @@
 """What an Engine knows beyond its URL. SQLAlchemy has no public way to ask."""
 
 import inspect
-from functools import lru_cache
 from typing import Any
 
 from dbqueue.errors import SetupError
@@ -27,13 +26,3 @@ def uncopyable(what: str) -> SetupError:
         f"The Engine connects through {what}, which dbqueue's own connections cannot use. "
         "Give them a URL, and the jobs the Engine: App(url, sessionmaker=sessionmaker(engine))."
     )
-
-
-@lru_cache(maxsize=32)
-def transactional(engine: Any) -> Any:
-    """The engine, or for one in AUTOCOMMIT, a view of it whose transactions are real."""
-    level = engine.get_execution_options().get("isolation_level")
-    level = level or engine.dialect._on_connect_isolation_level
-    if str(level).upper() != "AUTOCOMMIT":
-        return engine
-    return engine.execution_options(isolation_level="READ COMMITTED")

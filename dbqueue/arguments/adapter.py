@@ -48,7 +48,7 @@ def adapter_for(hint: Any) -> TypeAdapter[Any] | None:
     return adapter if adapter.pydantic_complete else None
 
 
-def _read_untyped(stored: Any, info: ValidationInfo[Any]) -> Any:
+def _read_untyped(stored: Any, info: "ValidationInfo[Any]") -> Any:
     # In Python mode the whole value has been untagged already.
     return untag(stored, info.context) if info.mode == "json" else stored
 
@@ -128,7 +128,7 @@ def _model(model: type, bare_keys: bool) -> Any:
             raise PydanticSerializationUnexpectedValue("not this model")
         return refer_to(value)
 
-    def read(stored: Any, info: ValidationInfo[Any]) -> Reference:
+    def read(stored: Any, info: "ValidationInfo[Any]") -> Reference:
         if isinstance(stored, Reference) and issubclass(stored.model, model):
             return stored
         if is_reference(stored):

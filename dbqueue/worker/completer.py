@@ -48,6 +48,9 @@ class Completer(Chore):
     def is_empty(self) -> bool:
         return not (self._ended or self._saving or self.woken or self.due == math.inf)
 
+    def unsaved(self) -> list[Run]:
+        return [*list(self._ended), *list(self._saving)]  # copied at once: other threads add
+
     def is_behind(self, on_caught_up: Callable[[], None]) -> bool:
         """Whether claiming has to wait. Every unsaved job would run again after a crash."""
         self._on_caught_up.add(on_caught_up)

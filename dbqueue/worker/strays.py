@@ -46,6 +46,5 @@ class Strays(Chore):
 
     def _known(self) -> set[tuple[int, int]]:
         # In the order in which a run passes through them.
-        places = (*(pool.held for pool in self._pools), self._completer._ended)
-        runs = [run for place in places for run in list(place)] + list(self._completer._saving)
+        runs = [run for pool in self._pools for run in list(pool.held)] + self._completer.unsaved()
         return {(run.id, run.claim.token) for run in runs}
