@@ -39,6 +39,9 @@ CREATE TABLE dbqueue.jobs (
     autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on, vacuum_truncate = false
 );
 
+-- Compressing takes several times as long as storing, and hides the arguments' size from the claim.
+ALTER TABLE dbqueue.jobs ALTER args SET STORAGE EXTERNAL;
+
 -- All partial: a job pays only for the indexes of its state and of the features that it uses.
 CREATE INDEX jobs_ready ON dbqueue.jobs (is_async, priority, run_at, id) WHERE state = 'ready';
 CREATE INDEX jobs_ready_by_queue ON dbqueue.jobs (queue, is_async, priority, run_at, id)
@@ -81,6 +84,8 @@ CREATE TABLE dbqueue.finished_jobs (
     errors      jsonb,
     result      json
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+
+ALTER TABLE dbqueue.finished_jobs ALTER args SET STORAGE EXTERNAL;
 
 CREATE INDEX finished_jobs_by_time ON dbqueue.finished_jobs (finished_at);
 CREATE INDEX finished_jobs_dropped ON dbqueue.finished_jobs (state, id) WHERE state <> 'succeeded';
