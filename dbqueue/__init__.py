@@ -35,6 +35,7 @@ _HOMES = {
     "JobError": "records",
     "JobRecord": "records",
     "JobRef": "refs",
+    "JobRefs": "refs",
     "PendingJob": "call",
     "Progress": "records",
     "RunningJob": "running.current",
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     from dbqueue.call import Call, PendingJob
     from dbqueue.job import Job
     from dbqueue.records import JobError, JobRecord, Progress
-    from dbqueue.refs import JobRef
+    from dbqueue.refs import JobRef, JobRefs
     from dbqueue.running.current import RunningJob, current
     from dbqueue.schedules import Schedule
     from dbqueue.selection import Selection
@@ -92,6 +93,7 @@ __all__ = [
     "JobNotFound",
     "JobRecord",
     "JobRef",
+    "JobRefs",
     "NotOwned",
     "PendingJob",
     "Progress",

@@ -18,7 +18,7 @@ from dbqueue.hooks import Hook, Hookable, Hooks
 from dbqueue.job import Job
 from dbqueue.options import listed
 from dbqueue.records import JobRecord
-from dbqueue.refs import JobRef
+from dbqueue.refs import JobRef, JobRefs
 from dbqueue.retry import Retry, retry_rules
 from dbqueue.schedules import Definition, Schedules, Timing
 from dbqueue.selection import Filters, Selection, checked_id
@@ -118,7 +118,7 @@ class App(Hookable):
 
     # In the caller's transaction
 
-    def enqueue_all(self, db: Db, calls: Iterable[Call]) -> list[JobRef[Any]]:
+    def enqueue_all(self, db: Db, calls: Iterable[Call]) -> JobRefs:
         """Insert many calls in few round trips. The references come in the same order."""
         with connect(db, self.schema, "enqueue_all") as caller:
             return enqueue_all(self, caller, calls)

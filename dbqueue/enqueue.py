@@ -1,14 +1,14 @@
 """Inserting calls in the caller's transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from dbqueue.call import Call
 from dbqueue.errors import WrongType
 from dbqueue.origins import origin_of
-from dbqueue.preparing import Prepared, is_plain, prepare
-from dbqueue.refs import JobRef
+from dbqueue.preparing import Prepared, is_plain, prepare, surely_fits
+from dbqueue.refs import JobRef, JobRefs
 from dbqueue.store import inserts
 from dbqueue.store.caller import Caller
 from dbqueue.store.unique import insert_unique_jobs
@@ -21,35 +21,37 @@ BYTES_A_STATEMENT = 8 * 2**20
 
 
 def enqueue_one(app: "App", caller: Caller, call: Call) -> JobRef[Any]:
-    if is_plain(app, call):
-        args: Any = call.packed
+    args = call.packed
+    if type(args) is str and len(args) <= surely_fits(app) and is_plain(app, call):
         id = inserts.insert_job(caller, call.options.new_job, args)
         return JobRef(app, id, False, origin_of(caller))
     chunk = Chunk(app, caller)
     chunk.add(prepare(app, caller, call))
-    if not chunk.special:
-        return chunk.insert()[0]
-    with caller.atomic():
-        return chunk.insert()[0]
+    with caller.atomic() if chunk.special else nullcontext():
+        chunk.insert()
+    return JobRef(app, chunk.ids[0], chunk.duplicates[0], origin_of(caller))
 
 
-def enqueue_all(app: "App", caller: Caller, calls: Iterable[Call]) -> list[JobRef[Any]]:
+def enqueue_all(app: "App", caller: Caller, calls: Iterable[Call]) -> JobRefs:
     """All or nothing: a call that is refused takes back those that were sent before it."""
-    refs: list[JobRef[Any]] = []
+    ids: list[int] = []
+    duplicates: list[bool] = []
     pending = chunks(app, caller, calls)
     chunk = next(pending, None)  # so that a short list is checked before any SQL
     if chunk is None:
-        return refs
+        return JobRefs()
     with caller.atomic():
         while chunk is not None:
-            refs += chunk.insert()
+            ids += chunk.insert()
+            duplicates += chunk.duplicates
             try:
                 chunk = next(pending, None)
             except Exception as error:
                 if not inserts.is_database_error(error):
-                    inserts.withdraw_jobs(caller, [ref.id for ref in refs if not ref.duplicate])
+                    made = [id for id, twin in zip(ids, duplicates, strict=True) if not twin]
+                    inserts.withdraw_jobs(caller, made)
                 raise
-    return refs
+    return JobRefs.on_first_use(app, ids, duplicates, origin_of(caller))
 
 
 def chunks(
@@ -59,10 +61,17 @@ def chunks(
         raise WrongType(f"Expected a list of calls, or another iterable, not {calls!r:.60}.")
     chunk = Chunk(app, caller, batch_id)
     size = 0
+    fits = surely_fits(app)
+    plain = None  # the options that were last found to be so
     for call in calls:
-        if type(call) is Call and is_plain(app, call):
-            args: Any = call.packed
-            chunk.jobs.append(call.options.new_job)
+        args = call.packed if type(call) is Call else None
+        if (
+            type(args) is str
+            and len(args) <= fits
+            and (call.options is plain or is_plain(app, call))
+        ):
+            plain = call.options
+            chunk.jobs.append(plain.new_job)
             chunk.args.append(args)
         else:
             # A twin from outside would not count as a member, so members are never unique.
@@ -82,6 +91,9 @@ def chunks(
 class Chunk:
     """The jobs of one INSERT."""
 
+    ids: list[int]  # both in the order of the jobs, once they are inserted
+    duplicates: list[bool]
+
     def __init__(self, app: "App", caller: Caller, batch_id: int | None = None) -> None:
         self.app = app
         self.caller = caller
@@ -98,33 +110,31 @@ class Chunk:
         self.jobs.append(prepared.job)
         self.args.append(prepared.args)
 
-    def insert(self) -> list[JobRef[Any]]:
-        app = self.app
-        rows: Iterable[Sequence[Any]]
+    def insert(self) -> list[int]:
         if self.has_unique:
             rows = insert_unique_jobs(self.caller, self.jobs, self.args)
+            self.ids = [id for id, _ in rows]
+            self.duplicates = [duplicate for _, duplicate in rows]
         else:
-            ids = inserts.insert_jobs(self.caller, self.jobs, self.args, self.batch_id)
-            rows = zip(ids, repeat(False))
-        origin = origin_of(self.caller)
-        refs: list[JobRef[Any]] = [JobRef(app, id, duplicate, origin) for id, duplicate in rows]
+            self.ids = inserts.insert_jobs(self.caller, self.jobs, self.args, self.batch_id)
+            self.duplicates = [False] * len(self.ids)
         if self.special:
-            self._link_parents(refs)
-            self._run_hooks(refs)
-        return refs
+            self._link_parents()
+            self._run_hooks()
+        return self.ids
 
-    def _link_parents(self, refs: list[JobRef[Any]]) -> None:
+    def _link_parents(self) -> None:
         edges = [
-            {"job_id": refs[index].id, "position": position, column: parent}
+            {"job_id": self.ids[index], "position": position, column: parent}
             for index, prepared in self.special.items()
             for position, (column, parent) in enumerate(prepared.options.after)
         ]
         if edges:
             inserts.insert_dependencies(self.caller, edges)
 
-    def _run_hooks(self, refs: list[JobRef[Any]]) -> None:
+    def _run_hooks(self) -> None:
         for index, prepared in self.special.items():
             if job := prepared.pending:
-                job.id, job.duplicate = refs[index].id, refs[index].duplicate
+                job.id, job.duplicate = self.ids[index], self.duplicates[index]
                 for hook in prepared.hooks.within(self.app.hooks, "after_enqueue"):
                     hook(job)

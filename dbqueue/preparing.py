@@ -23,8 +23,13 @@ class Prepared(NamedTuple):
     hooks: Hooks
 
 
+def surely_fits(app: "App") -> int:
+    """The length of packed arguments that are within the limit in any script."""
+    return app.max_bytes // 4
+
+
 def is_plain(app: "App", call: Call) -> bool:
-    """Whether the call's options and packed arguments are all there is to its row."""
+    """Whether calls with these options need no preparing, unless their arguments do."""
     declaration = call.declaration
     options = call.options
     return (
@@ -33,8 +38,6 @@ def is_plain(app: "App", call: Call) -> bool:
         and not (declaration.is_keyed or app.context)
         and not (declaration.hooks.on_enqueue or app.hooks.on_enqueue)
         and not (options.after or options.meta)
-        and type(call.packed) is str
-        and len(call.packed) * 4 <= app.max_bytes
     )
 
 

@@ -2,9 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine
+from collections import UserList
+from collections.abc import Callable, Coroutine
 from concurrent import futures
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from functools import cached_property
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from sqlalchemy.util import greenlet_spawn
 
@@ -98,3 +101,24 @@ class JobRef(Generic[R]):
 
     def _unanswered(self) -> Timeout:
         return Timeout(f"The database has not said in time whether job {self.id} has ended.")
+
+
+class JobRefs(UserList[JobRef[Any]]):
+    """A list of refs. Few callers read it, and filling it is a tenth of `enqueue_all`'s time."""
+
+    _make: Callable[[], list[JobRef[Any]]]
+
+    @classmethod
+    def on_first_use(
+        cls, app: "App", ids: list[int], duplicates: list[bool], origin: Origin
+    ) -> Self:
+        refs = cls.__new__(cls)
+        refs._make = lambda: list(map(JobRef, repeat(app), ids, duplicates, repeat(origin)))
+        return refs
+
+    @cached_property
+    def data(self) -> list[JobRef[Any]]:  # type: ignore[override]
+        return self._make()
+
+    def __copy__(self) -> Self:
+        return self.copy()  # UserList's own looks for `data` where it may not be yet

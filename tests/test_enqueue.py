@@ -1,6 +1,7 @@
 """A job is a row in the caller's transaction, whatever kind of `db` holds that."""
 
 import asyncio
+import copy
 import inspect
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
@@ -269,3 +270,13 @@ def test_the_exported_tables_match_the_schema(ping, engine):
             types = {column["name"]: column["type"].compile(engine.dialect) for column in real}
             for column in table.columns:
                 assert column.type.compile(engine.dialect) == types[column.name].split(" COLL")[0]
+
+
+def test_the_refs_of_enqueue_all_work_as_a_list(app, engine, sql):
+    def two():
+        return app.enqueue_all(engine, [dbqueue.Call("a"), dbqueue.Call("b")])
+
+    refs = [*copy.copy(two()), *([] + two()), *(two() + two())[1:], two().pop()]  # noqa: RUF005
+    ids = [id for (id,) in sql("SELECT id FROM dbqueue.jobs ORDER BY id")]
+    assert [ref.id for ref in refs] == ids[:4] + ids[5:8] + ids[9:]
+    assert app.enqueue_all(engine, []) == []

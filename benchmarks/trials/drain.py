@@ -21,8 +21,8 @@ Load = Callable[[Connection, int], object]  # enqueues that many jobs
 def enqueue_all(db: Connection, calls: Iterable[Any]) -> None:
     """CHUNK jobs a commit, as the peers do it."""
     calls = iter(calls)
-    while chunk := list(itertools.islice(calls, CHUNK)):
-        app.enqueue_all(db, chunk)
+    for first in calls:
+        app.enqueue_all(db, itertools.chain([first], itertools.islice(calls, CHUNK - 1)))
 
 
 def each(call: Callable[[int], Any]) -> Load:

@@ -14,7 +14,7 @@ from dbqueue.cli.options import F, shared_options
 from dbqueue.cli.output import counted, json_option, progress_bar, say, show_json
 from dbqueue.errors import Error, RowGone, UnknownJob, WrongValue, suggestion
 from dbqueue.job import Job
-from dbqueue.refs import JobRef
+from dbqueue.refs import JobRefs
 
 # A file may spell each character of the arguments as an escape.
 LINE_TO_ARGUMENTS = 8
@@ -109,9 +109,7 @@ def call_for(admin: Admin, session: Session, request: Request, defaults: dict[st
     return (job.set(**options) if options else job).call(*args, **kwargs)
 
 
-def _insert(
-    admin: Admin, requests: Iterable[Request], defaults: dict[str, Any]
-) -> list[JobRef[Any]]:
+def _insert(admin: Admin, requests: Iterable[Request], defaults: dict[str, Any]) -> JobRefs:
     with admin.session() as session:
         calls = (call_for(admin, session, request, defaults) for request in requests)
         return admin.app.enqueue_all(session, calls)
@@ -119,7 +117,7 @@ def _insert(
 
 def _insert_file(
     admin: Admin, file: IO[str], name: str | None, defaults: dict[str, Any]
-) -> list[JobRef[Any]]:
+) -> JobRefs:
     lines = JobLines(file, name, admin.app.max_bytes * LINE_TO_ARGUMENTS)
     try:
         with progress_bar() as bar:
