@@ -14,6 +14,7 @@ from benchmarks.trials.peers import AWA, CHANCY, GRAPHILE, PGQUEUER, PGQUEUER_DE
 DRAIN = Trial("drain", Drain())
 BULK = Trial("bulk", Enqueue(method.BULK_JOBS, each(noop.call)))
 SINGLE = Trial("single", Enqueue(method.SINGLE_JOBS, enqueue.one_by_one))
+PLAIN_ROWS = Trial("single: plain row", enqueue.plain_rows)
 LATENCY = Trial("latency", enqueue.latency)
 
 PLAIN_DRAIN = Figure(DRAIN, label="the plain drain")
@@ -86,6 +87,7 @@ ROWS = [
     ),
     _bulk,
     _single,
+    replace(_single, beside=[Figure(PLAIN_ROWS, label="inserting a plain row")], target=None),
     Row(
         "session",
         "One `enqueue` in a SQLAlchemy Session's transaction",

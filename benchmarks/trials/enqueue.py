@@ -19,6 +19,7 @@ from benchmarks.workers import dbqueue_worker
 
 CLIENTS = 16
 FLUSH_MICROSECONDS = 2000
+PLAIN_TABLE = "CREATE TABLE plain (id bigserial PRIMARY KEY, i integer)"
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,18 @@ def write_row(db: Connection, i: int) -> None:
     db.execute("INSERT INTO plain (i) VALUES (%s) RETURNING id", [i]).fetchone()
 
 
+def plain_rows(lab: Lab) -> Figures:
+    """The least that a commit through psycopg can cost."""
+    rows = lab.size(method.SINGLE_JOBS)
+    with lab.database() as url, connect(url) as db:
+        db.execute(PLAIN_TABLE)
+        db.execute("CHECKPOINT")
+        started = now()
+        for i in range(rows):
+            write_row(db, i)
+        return {"rate": rows / (now() - started)}
+
+
 @dataclass(frozen=True)
 class Crowd:
     """Many clients commit at once on a slow disk, while a worker listens and runs their jobs."""
@@ -111,7 +124,7 @@ class Crowd:
 
     def __call__(self, lab: Lab) -> Figures:
         with lab.database() as url, connect(url) as db:
-            db.execute("CREATE TABLE plain (id bigserial PRIMARY KEY, i integer)")
+            db.execute(PLAIN_TABLE)
             for setting in (f"commit_delay = {FLUSH_MICROSECONDS}", "commit_siblings = 0"):
                 db.execute(f"ALTER DATABASE {db.info.dbname} SET {setting}")
             # Processes, since threads would queue for the interpreter and not for the disk.

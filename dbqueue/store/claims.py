@@ -9,6 +9,7 @@ from dbqueue.store.limits import BY_INDEX
 # Priority, run_at (in seconds since the epoch), id, name, args, queue, attempt, and JSON with
 # whatever few jobs have.
 ClaimedRow: TypeAlias = tuple[int, float, int, str, str, str, int, str | None]
+ONLY_A_BATCH = '{"batch_id"'  # how that JSON starts if there is nothing else in it
 
 
 def adopt_if_owned(db: Database, id: int, claim: int, worker: int, new_claim: int) -> bool:

@@ -2,17 +2,22 @@
 
 import sys
 from collections import defaultdict
+from functools import lru_cache
+
+import orjson
 
 from dbqueue.declaration import Declaration
 from dbqueue.running.run import Claim, Run
 from dbqueue.running.verdicts import examine, needs_isolation
-from dbqueue.store.claims import ClaimedRow
+from dbqueue.store.claims import ONLY_A_BATCH, ClaimedRow
 from dbqueue.store.connection import Connection
 from dbqueue.worker.admission import admit, is_limited
 from dbqueue.worker.completer import Completer
 from dbqueue.worker.lines import Lines
 from dbqueue.worker.pools import AsyncPool, Pool, ThreadPool
 from dbqueue.worker.sessions import WorkerHost
+
+_shared_extras = lru_cache(maxsize=256)(orjson.loads)
 
 
 class Intake:
@@ -61,6 +66,9 @@ class Intake:
         for row in rows:
             if row[7] is None and (declaration := simple.get(row[3])):
                 runs.append(Run(row, claim, declaration))
+            elif row[7] and row[7].startswith(ONLY_A_BATCH) and (member := simple.get(row[3])):
+                runs.append(run := Run(row, claim, member))
+                run.extras = _shared_extras(row[7])
             else:
                 runs.append(examine(row, claim, self._declarations))
                 all_simple = False

@@ -89,6 +89,7 @@ class Upkeep:
 
     def follow_up(self, runs: Sequence[Run]) -> None:
         """Hurry whatever was waiting for these runs."""
+        followed = None
         for run in runs:
             if run.watched:
                 self.dependencies.ended.append(run.id)
@@ -98,7 +99,8 @@ class Upkeep:
                     self._on_ready()
                 elif run.state == "scheduled":
                     self.promoter.wake_within(run.outcome.wait or 0)
-            if run.extras:
+            if run.extras and run.extras is not followed:  # plain members of a batch share theirs
+                followed = run.extras
                 self._follow_up_on_extras(run)
 
     def _follow_up_on_extras(self, run: Run) -> None:

@@ -124,11 +124,13 @@ BEGIN
     WHERE ctid = ANY (locked)
     RETURNING priority, date_part('epoch', run_at), id, name, args::text, queue, attempts,
         CASE WHEN deaths > 0 OR timed_out OR num_nonnulls(
-            meta, tags, batch_id, concurrency_key, rate_key, unknown_since) > 0
+            meta, tags, concurrency_key, rate_key, unknown_since) > 0
         THEN json_build_object(
             'meta', meta::text, 'tags', tags, 'batch_id', batch_id, 'deaths', deaths,
             'timed_out', timed_out, 'concurrency_key', concurrency_key, 'rate_key', rate_key,
-            'unknown_for', date_part('epoch', now - unknown_since))::text END;
+            'unknown_for', date_part('epoch', now - unknown_since))::text
+        -- Null outside a batch. The worker knows this short form by its start.
+        ELSE '{"batch_id":' || batch_id || '}' END;
 END $$;
 
 -- Makes due jobs ready. Returns how many, and the seconds until the next one is due.
