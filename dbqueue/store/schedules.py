@@ -8,6 +8,7 @@ from dbqueue.store.database import Database, as_json
 
 # A schedule from code is in force while some worker that declared it is alive.
 _IN_FORCE = "(declared_by IS NULL OR declared_by IN (SELECT id FROM dbqueue.workers))"
+_TO_FIRE = f"NOT paused AND {_IN_FORCE} AND name <> ALL (CAST(:skipped AS text[]))"
 _RECORD = f"""
     name, recurrence, timezone, catch_up, overlap, job::text, paused, next_at, last_at, last_job_id,
     declared_by IS NOT NULL, {_IN_FORCE},
@@ -62,21 +63,21 @@ def schedule_names(db: Database) -> list[str]:
     return db.column("SELECT name FROM dbqueue.schedules")
 
 
-def lock_due_schedules(db: Database, limit: int) -> Sequence[Sequence[Any]]:
+def lock_due_schedules(db: Database, limit: int, skipped: list[str]) -> Sequence[Sequence[Any]]:
     sql = f"""
         SELECT {_RECORD} FROM dbqueue.schedules
-        WHERE NOT paused AND next_at <= (SELECT clock_timestamp()) AND {_IN_FORCE}
+        WHERE {_TO_FIRE} AND next_at <= (SELECT clock_timestamp())
         ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED
     """
-    return db.rows(sql, limit=limit)
+    return db.rows(sql, limit=limit, skipped=skipped)
 
 
-def seconds_to_next_tick(db: Database) -> float | None:
+def seconds_to_next_tick(db: Database, skipped: list[str]) -> float | None:
     sql = f"""
         SELECT date_part('epoch', next_at - clock_timestamp()) FROM dbqueue.schedules
-        WHERE NOT paused AND {_IN_FORCE} ORDER BY next_at LIMIT 1
+        WHERE {_TO_FIRE} ORDER BY next_at LIMIT 1
     """
-    seconds: float | None = db.value(sql)
+    seconds: float | None = db.value(sql, skipped=skipped)
     return seconds
 
 

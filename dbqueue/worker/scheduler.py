@@ -18,6 +18,7 @@ from dbqueue.worker.loop import Chore
 log = logging.getLogger("dbqueue.worker")
 
 CHUNK = 1000
+SKIP_UNREADABLE = 60.0
 
 
 class Scheduler(Chore):
@@ -38,6 +39,7 @@ class Scheduler(Chore):
         self._undeclared = set(definitions)
         self._on_ready = on_ready
         self._adopt_at = 0.0
+        self._unreadable: dict[str, float] = {}  # with the time to look at each again
 
     def step(self, db: Connection) -> float:
         if self._definitions and monotonic() >= self._adopt_at:
@@ -46,7 +48,8 @@ class Scheduler(Chore):
             for start in range(0, len(names), CHUNK):
                 self._declare(db, names[start : start + CHUNK])
             self._adopt_at = monotonic() + 1
-        next_in = schedules.seconds_to_next_tick(db)
+        self._unreadable = {name: at for name, at in self._unreadable.items() if at > monotonic()}
+        next_in = schedules.seconds_to_next_tick(db, list(self._unreadable))
         if next_in is None or next_in > 0:
             return 1 if next_in is None else min(next_in, 1)
         with db.atomic():
@@ -67,16 +70,17 @@ class Scheduler(Chore):
         self._undeclared -= free
 
     def _fire(self, db: Connection) -> int:
-        due = [Schedule(*row) for row in schedules.lock_due_schedules(db, CHUNK)]
+        rows = schedules.lock_due_schedules(db, CHUNK, list(self._unreadable))
+        due = [Schedule(*row) for row in rows]
         now = schedules.clock(db)
         ticks: list[tuple[Schedule, datetime]] = []
         changes: dict[str, dict[str, object]] = {}
         for schedule in due:
             try:
                 own, next_at = schedule.due(now)
-            except Error as error:  # one that cannot be read must not hold up the others
-                log.error("The schedule %r is paused: %s", schedule.name, error)
-                changes[schedule.name] = {"name": schedule.name, "paused": True}
+            except Error as error:  # a newer release, or a newer list of zones, may understand it
+                log.error("The schedule %r is left to other workers: %s", schedule.name, error)
+                self._unreadable[schedule.name] = monotonic() + SKIP_UNREADABLE
             else:
                 ticks += [(schedule, tick) for tick in own]
                 changes[schedule.name] = {"name": schedule.name, "next_at": next_at}

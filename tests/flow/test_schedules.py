@@ -220,13 +220,15 @@ def test_what_the_code_declares_is_not_changed_at_run_time(app, engine, release)
         stored.pause("reprot")
 
 
-def test_a_schedule_that_cannot_be_read_is_paused_alone(app, engine, release, miss, ticks, sql):
+def test_a_schedule_that_cannot_be_read_keeps_its_tick_for_another_worker(release, miss, ticks, sql):
     worker = release(bad=PERIOD, good=PERIOD)
     miss(1)
     sql("UPDATE dbqueue.schedules SET timezone = 'Mars/Olympus' WHERE name = 'bad'")
     worker.schedule()
     assert len(ticks()) == 1
-    assert [schedule.paused for schedule in app.schedules(engine).list()] == [True, False]
+    sql("UPDATE dbqueue.schedules SET timezone = 'UTC'")  # as if the next one knew that zone
+    release().schedule()
+    assert len(ticks()) == 2
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Sydney"])
