@@ -15,7 +15,7 @@ from dbqueue.arguments.identity import Reference, find_model, is_mapped, is_refe
 from dbqueue.arguments.shape import ATOMS, SCALARS, attributes
 from dbqueue.errors import WrongType
 
-# type: (tag, write, read)
+# For each type: its tag, its writer and its reader.
 _LEAVES: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     datetime: ("$datetime", datetime.isoformat, datetime.fromisoformat),
     date: ("$date", date.isoformat, date.fromisoformat),

@@ -34,7 +34,7 @@ def tab(browser):
     complaints = []
     with browser.new_context() as context:
         tab = context.new_page()
-        tab.on("pageerror", complaints.append)
+        tab.on("pageerror", lambda error: complaints.append(error))
         tab.on("console", lambda line: "Security Policy" in line.text and complaints.append(line))
         yield tab
     assert complaints == []

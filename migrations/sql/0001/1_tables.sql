@@ -176,7 +176,9 @@ CREATE TABLE dbqueue.batches (
     on_failure   jsonb,
     on_finish    jsonb
 );
-CREATE INDEX batches_by_closing ON dbqueue.batches (closed_at, id);
+-- Both partial, or a plan made on an empty table may scan one of them whole to find an id.
+CREATE INDEX batches_open ON dbqueue.batches (closed_at, id) WHERE closed_at IS NULL;
+CREATE INDEX batches_closed ON dbqueue.batches (closed_at) WHERE closed_at IS NOT NULL;
 
 -- One edge for each parent, a job or a batch. No counters and no foreign keys: nothing to contend on.
 CREATE TABLE dbqueue.dependencies (
