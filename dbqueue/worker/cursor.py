@@ -46,9 +46,10 @@ class Cursor:
             beyond = rows[-1][0]
         else:
             beyond = first + 1 if stretch and stretch.one_priority else math.inf
+        seen_at = claimed.at - claimed.seconds  # a slow scan misses what commits while it runs
         for priority in places:
             if first <= priority < beyond:
-                places[priority] = (priority, claimed.at - LOOK_BACK, 0)
+                places[priority] = (priority, seen_at - LOOK_BACK, 0)
         if stretch is None and len(rows) <= PROBE:
             self._time_head(claimed.seconds)
 

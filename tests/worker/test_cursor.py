@@ -29,5 +29,13 @@ def test_a_more_urgent_priority_that_ran_empty_is_still_looked_at_first():
     scan(cursor, 9, (-1, 1.0, 1))
     scan(cursor, 9, (5, 1.0, 2))
     urgent, rest = cursor.plan(10)[0]
-    assert urgent == Stretch((-1, NOW - LOOK_BACK, 0), True)
+    assert urgent == Stretch((-1, NOW - 9 - LOOK_BACK, 0), True)
     assert rest == Stretch((5, 1.0, 2), False)
+
+
+def test_a_job_that_commits_during_a_slow_scan_is_not_left_behind():
+    cursor = Cursor()
+    for _ in range(2):
+        cursor.learn(None, Claimed([(0, 90.0, 1)], at=100.0, seconds=3.0), ran_dry=True)
+    [stretch], _ = cursor.plan(10)
+    assert stretch.after < (0, 97.0, 2)
