@@ -23,7 +23,7 @@ from dbqueue.worker.messages import Idle, Isolate
 
 log = logging.getLogger("dbqueue.worker")
 
-TICK = 0.1
+TICK = 0.2
 
 
 class WorkerProcess:

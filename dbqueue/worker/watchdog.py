@@ -70,7 +70,7 @@ class Monitor(Chore):
             for run in long:
                 if (run.id, run.claim.token) not in owned:
                     self._watchdog.stop(run, Stop.TAKEN)
-        return self.INTERVAL
+        return self.INTERVAL if runs else 2 * self.INTERVAL
 
 
 def _end_transaction(run: Run) -> None:
