@@ -162,7 +162,7 @@ ROWS = [
         "watched",
         f"Drain with {TABS} dashboard pages open",
         Figure(Trial("watched", watched_drain)),
-        [Figure(Trial("drain", Drain()), label="the plain drain")],
+        [Figure(Trial("watched: plain", Drain()), label="the plain drain")],
         at_least(0.9),
     ),
 ]

@@ -1,14 +1,14 @@
 """The drain under conditions that slow a simple queue down."""
 
 from benchmarks.row import Figure, Row, at_least
-from benchmarks.rows.basics import PLAIN_DRAIN
+from benchmarks.rows.basics import plain_drain
 from benchmarks.trial import Trial
 from benchmarks.trials import backdrops
 from benchmarks.trials.drain import Drain, in_queues
 
 
 def _holds_up(name: str, work: str, drain: Drain) -> Row:
-    return Row(name, work, Figure(Trial(name, drain)), [PLAIN_DRAIN], at_least(0.9))
+    return Row(name, work, Figure(Trial(name, drain)), [plain_drain(name)], at_least(0.9))
 
 
 ROWS = [

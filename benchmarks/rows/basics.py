@@ -17,8 +17,12 @@ SINGLE = Trial("single", Enqueue(method.SINGLE_JOBS, enqueue.one_by_one))
 PLAIN_ROWS = Trial("single: plain row", enqueue.plain_rows)
 LATENCY = Trial("latency", enqueue.latency)
 
-PLAIN_DRAIN = Figure(DRAIN, label="the plain drain")
 PGQUEUER_DRAIN = Figure(PGQUEUER.trial("drain"), label="PgQueuer tuned")
+
+
+def plain_drain(beside: str) -> Figure:
+    """Taken anew next to each row: a shared machine's speed drifts by more than their margins."""
+    return Figure(Trial(f"{beside}: plain", Drain()), label="the plain drain")
 
 
 def _latency_rows(*peers: Peer) -> list[Row]:
@@ -82,7 +86,7 @@ ROWS = [
         "logged",
         "Drain with the default log line a job, to a file",
         Figure(Trial("logged", Drain(flags=["--log-level", "info"]))),
-        [PLAIN_DRAIN],
+        [plain_drain("logged")],
         at_least(0.5),
     ),
     _bulk,

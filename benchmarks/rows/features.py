@@ -2,7 +2,7 @@
 
 from benchmarks.apps.limits import keyed
 from benchmarks.row import Figure, Row, at_least, under
-from benchmarks.rows.basics import BULK, DRAIN, PGQUEUER_DRAIN, PLAIN_DRAIN, SINGLE
+from benchmarks.rows.basics import BULK, DRAIN, PGQUEUER_DRAIN, SINGLE, plain_drain
 from benchmarks.trial import Trial
 from benchmarks.trials import features, footprint
 from benchmarks.trials.drain import Drain, each, in_a_batch, in_a_chain
@@ -28,7 +28,7 @@ ROWS = [
         "batch",
         "Drain a batch of 200,000",
         Figure(Trial("batch", Drain(load=in_a_batch))),
-        [PLAIN_DRAIN],
+        [plain_drain("batch")],
         at_least(0.7),
     ),
     _bounded(

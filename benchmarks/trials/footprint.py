@@ -25,7 +25,7 @@ def idle(lab: Lab) -> Figures:
     with lab.database() as url, dbqueue_worker(url) as worker:
         time.sleep(1.5)  # the start-up is over
         started, used = now(), cpu_seconds(worker.process)
-        time.sleep(max(1, 6 * lab.scale))  # the kernel reports CPU time in steps of 10 ms
+        time.sleep(max(1, 12 * lab.scale))  # the kernel reports CPU time in steps of 10 ms
         share = (cpu_seconds(worker.process) - used) / (now() - started)
         return {"cpu_percent": share * 100} | worker.memory()
 

@@ -220,7 +220,9 @@ def test_what_the_code_declares_is_not_changed_at_run_time(app, engine, release)
         stored.pause("reprot")
 
 
-def test_a_schedule_that_cannot_be_read_keeps_its_tick_for_another_worker(release, miss, ticks, sql):
+def test_a_schedule_that_cannot_be_read_keeps_its_tick_for_another_worker(
+    release, miss, ticks, sql
+):
     worker = release(bad=PERIOD, good=PERIOD)
     miss(1)
     sql("UPDATE dbqueue.schedules SET timezone = 'Mars/Olympus' WHERE name = 'bad'")
