@@ -90,7 +90,7 @@ def test_counting_stops_sooner_in_a_large_table_until_it_is_vacuumed(db, sql, mo
     monkeypatch.setattr(reader, "_MOST_UNVACUUMED_PAGES", 10)
     sql("ALTER TABLE dbqueue.jobs SET (autovacuum_enabled = off)")
     add_jobs(sql, 10_001, "ready")
-    assert str(reports.state_counts(db)["ready"]) == "10,000+"
+    assert str(reports.state_counts(db)["ready"]) == "5,000+"
     eventually(lambda: sql("VACUUM dbqueue.jobs") or db.cap() == reader.CAP)
     assert str(reports.state_counts(db)["ready"]) == "10,001"
 

@@ -19,7 +19,7 @@ _PINNED = """
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL timezone = 'UTC';
 """
 
-CAP = 100_000
+CAP = 50_000
 _MOST_UNVACUUMED_PAGES = 8000
 
 
