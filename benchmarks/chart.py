@@ -13,7 +13,7 @@ import click
 from benchmarks.trial import Figures
 
 PANELS = {"drain": "Jobs run a second", "bulk": "Jobs enqueued a second, in bulk"}
-CAPTION = "No-op jobs, one process, peers tuned; Chancy and Procrastinate on fewer jobs."
+CAPTION = "No-op jobs, one process, peers tuned."
 WIDTH, MARGIN, BARS_AT, LONGEST_BAR, ROW = 720, 24, 150, 480, 26
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
